@@ -1,0 +1,31 @@
+# Every target does its own set-up. It needs Python 3.11 or newer, git and make.
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+BIN := .venv/bin
+EXTRAS ?= mcp
+
+.PHONY: demo test test-live lint bench setup
+
+demo: setup
+	$(BIN)/tiltyard demo
+
+test: setup
+	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+
+test-live: setup
+	tests/live/run.sh $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
+
+setup: $(UV)
+	@$(UV) sync --quiet --frozen --inexact --python $(PYTHON) $(EXTRAS:%=--extra %)
+
+$(UV):
+	$(PYTHON) scripts/install_uv.py $@

@@ -1,0 +1,6 @@
+"""Each module has a `main()` that prints a table and returns whether its targets were met."""
+
+import os
+from pathlib import Path
+
+DATA = Path(os.environ.get("TILTYARD_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))

@@ -1,0 +1,3 @@
+from tiltyard.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The job: one worker, then the referee."""

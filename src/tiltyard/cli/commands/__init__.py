@@ -1,0 +1,1 @@
+"""One module per command group. Each has an `app` and imports the library inside its commands."""

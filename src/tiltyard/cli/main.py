@@ -1,0 +1,76 @@
+"""The `tiltyard` program: gathers the commands, and turns every failure into its exit code."""
+
+import importlib
+import os
+import pkgutil
+import sys
+import traceback
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Annotated, NoReturn
+
+import typer
+
+from tiltyard.cli import commands
+from tiltyard.cli.output import PANELS, print_json, progress
+from tiltyard.errors import Exit, TiltyardError, UsageError
+
+
+def apps_in(package: ModuleType) -> Iterator[typer.Typer]:
+    for module in pkgutil.iter_modules(package.__path__):
+        yield importlib.import_module(f"{package.__name__}.{module.name}").app
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode="markdown")
+    app.callback(invoke_without_command=True)(_root)
+    for group in apps_in(commands):
+        app.registered_commands += group.registered_commands
+        app.registered_groups += group.registered_groups
+    app.registered_commands.sort(key=lambda command: PANELS.index(str(command.rich_help_panel)))
+    return app
+
+
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Race models and coding agents, let a referee decide, and learn who gets the next task."""
+    if version:
+        from importlib.metadata import version as installed_version
+
+        typer.echo(f"tiltyard {installed_version('tiltyard')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def main() -> NoReturn:
+    try:
+        code = build_app()(prog_name="tiltyard", standalone_mode=False)
+    except TiltyardError as error:
+        _refuse(error, error.exit_code)
+    except (typer.Abort, KeyboardInterrupt):
+        code = Exit.INTERRUPTED
+    except typer.TyperException as error:
+        _refuse(UsageError("usage", error.format_message(), "Add --help to see the options."), Exit.USAGE)
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again while flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = Exit.YES
+    except Exception as error:
+        traceback.print_exc()
+        fix = "This is a bug in Tiltyard. Please report it with the traceback."
+        _refuse(TiltyardError("fault", f"{type(error).__name__}: {error}", fix), Exit.FAULT)
+    if code == Exit.INTERRUPTED:
+        _refuse(TiltyardError("interrupted", "Interrupted.", "Finished work is kept."), Exit.INTERRUPTED)
+    sys.exit(int(code or 0))
+
+
+def _refuse(error: TiltyardError, code: Exit) -> NoReturn:
+    if "--json" in sys.argv:
+        print_json({"error": {"code": error.code, "message": error.message, "fix": error.fix}})
+    else:
+        progress(f"error: {error.message}", "bold red")
+        progress(error.fix, "")
+    sys.exit(int(code))

@@ -1,0 +1,98 @@
+"""What every command shares: `--json`, the two consoles, and text that stays text."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from tiltyard.errors import Exit
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document, and never prompt.")]
+LedgerOption = Annotated[
+    str | None,
+    typer.Option(
+        "--ledger",
+        metavar="URL",
+        envvar="TILTYARD_LEDGER",
+        help="A shared ledger, in place of the local one.",
+    ),
+]
+TrustOption = Annotated[
+    bool, typer.Option("--trust", help="Apply the commands in the repository's files unreviewed, as CI must.")
+]
+
+RUN_PANEL = "Run tasks"
+ROUTE_PANEL = "Learn who is best"
+MEASURE_PANEL = "Measure and optimise"
+RELEASE_PANEL = "Release a challenger"
+EVIDENCE_PANEL = "See the evidence"
+SETUP_PANEL = "Set up and maintain"
+PANELS = (RUN_PANEL, ROUTE_PANEL, MEASURE_PANEL, RELEASE_PANEL, EVIDENCE_PANEL, SETUP_PANEL)
+
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@cache
+def console(*, stderr: bool = False) -> "Console":
+    """Markup is off, so brackets that a model or a user wrote are never read as styling."""
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 120
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def plain(text: object, style: str = "") -> "Text":
+    """Show control characters as escapes, so that no output can drive the terminal."""
+    from rich.text import Text
+
+    lines = str(text).replace("\r\n", "\n")
+    return Text(_CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], lines), style=style)
+
+
+def say(text: object = "", style: str = "") -> None:
+    console().print(plain(text, style), soft_wrap=True)
+
+
+def progress(text: object, style: str = "dim") -> None:
+    console(stderr=True).print(plain(text, style), soft_wrap=True)
+
+
+def warn(text: object) -> None:
+    progress(f"warning: {text}", "yellow")
+
+
+def say_next(command: str) -> None:
+    say(f"\nNext: {command}", "bold")
+
+
+def new_table(*headers: str) -> "Table":
+    """Pass every cell through `plain`."""
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    return table
+
+
+def print_json(document: Mapping[str, Any]) -> None:
+    sys.stdout.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def can_prompt(as_json: bool) -> bool:
+    return not as_json and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def finish(code: Exit) -> NoReturn:
+    raise typer.Exit(int(code))

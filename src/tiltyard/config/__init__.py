@@ -1,0 +1,1 @@
+"""Settings, and the trust that makes them apply."""

@@ -1,0 +1,1 @@
+"""Projects and stand-in workers that the demos send through the real code."""

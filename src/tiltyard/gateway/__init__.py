@@ -1,0 +1,1 @@
+"""An OpenAI-compatible gateway that serves rollouts."""

@@ -1,0 +1,1 @@
+"""Ranking what passed, with few judge calls."""

@@ -1,0 +1,1 @@
+"""Tiltyard as a Model Context Protocol server."""

@@ -1,0 +1,1 @@
+"""Telling a real speed-up from noise."""

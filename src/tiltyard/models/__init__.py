@@ -1,0 +1,1 @@
+"""Provider calls and prices."""

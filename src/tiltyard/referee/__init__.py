@@ -1,0 +1,1 @@
+"""Gathering evidence about a patch."""

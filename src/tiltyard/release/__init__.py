@@ -1,0 +1,1 @@
+"""The release gate: compare, drift, trial and rollout."""

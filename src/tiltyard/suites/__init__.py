@@ -1,0 +1,1 @@
+"""Batches of tasks, written or mined from history."""

@@ -1,0 +1,1 @@
+"""The live dashboard and blind review."""

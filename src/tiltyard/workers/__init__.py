@@ -1,0 +1,1 @@
+"""Agent programs, models and commands that attempt tasks."""

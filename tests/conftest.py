@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.shell import Shell
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def shell(request, tmp_path_factory, monkeypatch):
+    """Give the test, and all that it starts, a HOME, PATH and environment of its own."""
+    shell = Shell(tmp_path_factory.mktemp("user"))
+    for name in [name for name in os.environ if not name.startswith("PYTEST_")]:
+        monkeypatch.delenv(name)
+    for name, value in shell.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(shell.cwd)
+    return shell

@@ -1,0 +1,28 @@
+"""What some tests need from the machine. Without it they skip with a reason; in full CI they fail."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).resolve().parents[2]
+# Read before any test replaces the environment.
+HOST_ENV = dict(os.environ)
+
+
+def missing(reason):
+    if HOST_ENV.get("TILTYARD_NO_SKIPS"):
+        pytest.fail(f"CI must not skip this test: {reason}")
+    pytest.skip(reason)
+
+
+def program(name):
+    return shutil.which(name, path=HOST_ENV["PATH"]) or missing(f"needs the program {name}")
+
+
+def data(relative):
+    folder = Path(HOST_ENV.get("TILTYARD_DATA", PROJECT.parent / "shared" / "data"))
+    if not (folder / relative).exists():
+        missing(f"needs {relative} under $TILTYARD_DATA")
+    return folder / relative
