@@ -41,6 +41,7 @@ class Shell:
             "PATH": f"{self.bin}:{Path(sys.executable).parent}",
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
+            "TILTYARD_LOCK_DIR": str(root),
         }
         (self.home / ".gitconfig").write_text(
             "[user]\nname = Test User\nemail = test@example.com\n[init]\ndefaultBranch = main\n"

@@ -1,0 +1,93 @@
+"""The contract: everything that decides a run, frozen and hashed before any worker starts."""
+
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from tiltyard.records.base import Record, fingerprint
+
+
+class Gate(Record):
+    command: str = Field(min_length=1)
+    cwd: str = "."
+    """The package of a monorepo to run in."""
+    paths: tuple[str, ...] = ()
+    """Run only for patches that touch one of these. Empty means always."""
+    timeout: float = Field(default=600, gt=0)
+    network: bool = True
+    hidden: bool = False
+    """Neither the command nor its output is ever shown to a worker."""
+    junit: str | None = None
+    """Where the command writes JUnit XML, as a glob under `cwd`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_command(cls, value: Any) -> Any:
+        return {"command": value} if isinstance(value, str) else value
+
+
+class Snapshot(Record):
+    """A project's files at one moment, as a commit in a git directory that Tiltyard owns."""
+
+    repo: str
+    store: str
+    commit: str
+    tree: str
+    isolated: bool = False
+    """Checkouts get a copy of this tree's objects, and borrow nothing."""
+
+
+class HiddenFile(Record):
+    """Laid over a candidate's checkout for the hidden gates only."""
+
+    path: str
+    content: bytes
+    executable: bool = False
+
+
+class SandboxSettings(Record):
+    enabled: bool = True
+    read_only: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    """Names of secret variables that setup and gates may see."""
+
+
+class Rules(Record):
+    """What the referee holds a patch to. Paths are gitignore-style patterns."""
+
+    gates: tuple[Gate, ...] = ()
+    setup: tuple[str, ...] = ()
+    setup_inputs: tuple[str, ...] = ()
+    """Files that setup's result depends on, beside the manifests."""
+    copies: tuple[str, ...] = ()
+    """Ignored files and folders that each checkout gets a copy of."""
+    protect: tuple[str, ...] = ()
+    guard: tuple[str, ...] = ()
+    """Test files that the built-in patterns miss."""
+    allow: tuple[str, ...] = ()
+    known_failures: tuple[str, ...] = ()
+    """Ids of tests, or globs of them, that may go on failing."""
+
+
+class Contract(Record):
+    base: Snapshot | None
+    """None for a text task."""
+    rules: Rules = Field(default_factory=Rules)
+    hidden_files: tuple[HiddenFile, ...] = ()
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    secret_names: tuple[str, ...] = ()
+    """Variables to treat as secret though their names do not look it."""
+    timeout: float = Field(default=1800, gt=0)
+    """For one worker on one attempt, in seconds."""
+
+    @property
+    def hash(self) -> str:
+        """The same on any machine: it covers the base's content, not where it is kept."""
+        terms = self.model_dump(mode="json", exclude={"base", "sandbox"}, exclude_defaults=True)
+        return fingerprint({**terms, "base": self.base.tree if self.base else None})
+
+    @property
+    def visible_gates(self) -> tuple[Gate, ...]:
+        return tuple(gate for gate in self.rules.gates if not gate.hidden)

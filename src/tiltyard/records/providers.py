@@ -1,0 +1,32 @@
+"""Where models are served, and what their tokens cost. Keys appear only as names of variables."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tiltyard.records.base import Record
+
+
+class Provider(Record):
+    api: Literal["openai", "anthropic", "google"] = "openai"
+    base_url: str | None = None
+    key_env: str | None = None
+
+
+class Price(Record):
+    """Dollars per million tokens. A cache price that is left out equals the input price."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
+
+
+class ModelSettings(Record):
+    providers: dict[str, Provider] = Field(default_factory=dict)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    """By model name."""
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return tuple(provider.key_env for provider in self.providers.values() if provider.key_env)

@@ -1,0 +1,65 @@
+"""Who a worker is, and what it says of its own work."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tiltyard.records.base import Record, fingerprint
+from tiltyard.records.usage import Usage
+
+
+class WorkerSpec(Record):
+    name: str = Field(pattern=r"^\w[\w.+-]{0,63}$")
+    spec: str = Field(min_length=1)
+    """`claude[:MODEL]`, `api:PROVIDER:MODEL`, `cmd:COMMAND` and so on."""
+    instructions: str = ""
+    """Put before every task."""
+    capabilities: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    """Names of secret variables that this worker may see."""
+    args: tuple[str, ...] = ()
+    """Further arguments for an agent program."""
+    edit_format: Literal["auto", "tools", "whole"] = "auto"
+    max_turns: int | None = Field(default=None, ge=1)
+    max_tokens: int | None = Field(default=None, ge=1)
+    temperature: float | None = Field(default=None, ge=0)
+
+    @property
+    def scheme(self) -> str:
+        return self.spec.partition(":")[0]
+
+    @property
+    def target(self) -> str:
+        return self.spec.partition(":")[2]
+
+    @property
+    def version(self) -> str:
+        """Changes with the model, the prompt or anything else that could change the work."""
+        return fingerprint(self.model_dump(exclude={"name", "capabilities", "env"}, exclude_defaults=True))[
+            :12
+        ]
+
+
+class ProviderFault(Record):
+    """Something went wrong that says nothing about the worker's skill."""
+
+    kind: Literal["auth", "quota", "rate_limit", "server", "network", "request", "machine"]
+    message: str
+    status: int | None = None
+
+
+class WorkerReport(Record):
+    """Shown, and never scored: only the referee's evidence counts."""
+
+    text: str = ""
+    """The answer to a text task, or the closing remarks on a patch."""
+    usage: Usage = Field(default_factory=Usage)
+    fault: ProviderFault | None = None
+    error: str | None = None
+    """The worker itself crashed or gave up."""
+    timed_out: bool = False
+    question: str | None = None
+    follow_ups: tuple[str, ...] = ()
+    claimed_gain: float | None = None
+    log: str = ""
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,43 @@
+"""What a worker is given, and what it must provide."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from tiltyard.records.journal import Journal
+from tiltyard.records.providers import ModelSettings
+from tiltyard.records.workers import WorkerReport, WorkerSpec
+from tiltyard.workspace.sandbox import Sandbox
+
+
+@dataclass(frozen=True)
+class Assignment:
+    prompt: str
+    """The task with its context. The worker adds its instructions, and how to ask or name follow-ups."""
+    product: Literal["patch", "text"]
+    folder: Path
+    """The checkout to edit, or an empty folder for a text task."""
+    scratch: Path
+    """Writable, private, and no part of the patch."""
+    sandbox: Sandbox
+    env: Mapping[str, str]
+    """Holds no secrets. A worker adds its own key from the process's environment."""
+    journal: Journal
+    timeout: float
+    gates: tuple[str, ...] = ()
+    """The commands that the worker may know about."""
+    run_gates: Callable[[], Awaitable[tuple[bool, str]]] | None = None
+    """Runs those gates in `folder`: whether they passed, and their output."""
+
+
+class Worker(Protocol):
+    """Found through the `tiltyard.workers` entry point that is named like the spec's scheme."""
+
+    def __init__(self, spec: WorkerSpec, models: ModelSettings) -> None: ...
+
+    def check(self) -> list[str]:
+        """Spend nothing. Raise `UsageError` for a missing program or key; return warnings."""
+
+    async def work(self, assignment: Assignment) -> WorkerReport:
+        """Stop within `assignment.timeout`. Crashes and provider faults are reported, not raised."""

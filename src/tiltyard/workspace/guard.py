@@ -1,0 +1,76 @@
+"""Nothing that this process starts or checks out outlives it, even after kill -9."""
+
+import contextlib
+import itertools
+import os
+import secrets
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from tiltyard.workspace import reaper
+
+SCRATCH_PREFIX = "tiltyard-work-"
+
+
+class Guard:
+    """Holds a pipe to a reaper process. However this process ends, the pipe closes and the reaper acts."""
+
+    def __init__(self) -> None:
+        self.owner = os.getpid()
+        self.scratch_root = Path(tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}{self.owner}-")).resolve()
+        self._token = secrets.token_hex(8)
+        self._serial = itertools.count()
+        reading_end, self._pipe = os.pipe()
+        os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-I", "-S", reaper.__file__, self._token, str(self.scratch_root)],
+            {"PATH": os.defpath},
+            file_actions=[
+                (os.POSIX_SPAWN_DUP2, reading_end, 0),
+                (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                (os.POSIX_SPAWN_DUP2, 1, 2),
+            ],
+            setpgroup=0,
+        )
+        os.close(reading_end)
+
+    def new_mark(self) -> str:
+        return f"{self._token}-{next(self._serial)}."
+
+    def watch(self, group_leader: int) -> None:
+        self._tell(f"+{group_leader}\n")
+
+    def release(self, group_leader: int) -> None:
+        self._tell(f"-{group_leader}\n")
+
+    def _tell(self, line: str) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._pipe, line.encode())
+
+
+_guards: dict[int, Guard] = {}
+_creating = threading.Lock()
+
+
+def guard() -> Guard:
+    with _creating:
+        if os.getpid() not in _guards:
+            _guards[os.getpid()] = Guard()
+        return _guards[os.getpid()]
+
+
+def new_scratch_folder() -> Path:
+    """An empty folder outside any repository, which is gone at the latest when this process is."""
+    return Path(tempfile.mkdtemp(prefix="", dir=guard().scratch_root))
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    folder = new_scratch_folder()
+    try:
+        yield folder
+    finally:
+        reaper.remove_tree(folder)

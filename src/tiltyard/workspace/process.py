@@ -1,0 +1,153 @@
+"""Running a command within limits on time and output, leaving no process behind."""
+
+import asyncio
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiltyard.workspace import reaper
+from tiltyard.workspace.guard import guard
+from tiltyard.workspace.sandbox import Sandbox
+
+KEPT_OUTPUT_BYTES = 1 << 20
+FLOOD_BYTES = 256 << 20
+_NOT_FOUND = 127
+_PIPE_DRAIN_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class ProcessResult:
+    exit_code: int
+    stdout: str
+    stderr: str
+    seconds: float
+    timed_out: bool = False
+    flooded: bool = False
+    """It was stopped for printing more than `FLOOD_BYTES`."""
+    truncated: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and not self.timed_out and not self.flooded
+
+    @property
+    def output(self) -> str:
+        return "\n".join(part for part in (self.stdout, self.stderr) if part)
+
+
+class _Capture:
+    """Keeps the start and the end of a stream, where the useful lines are."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.seen = 0
+        self._head, self._tail = bytearray(), bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.seen += len(data)
+        room = self.limit // 2 - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: -(self.limit - self.limit // 2)]
+
+    def text(self) -> str:
+        dropped = self.seen - len(self._head) - len(self._tail)
+        gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class _Watcher(asyncio.SubprocessProtocol):
+    """Waits for the process itself: a server that it left running would hold its pipes open for ever."""
+
+    def __init__(self, limit: int) -> None:
+        self.streams = {1: _Capture(limit), 2: _Capture(limit)}
+        self.should_stop, self.closed = asyncio.Event(), asyncio.Event()
+        self.flooded = False
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.streams[fd].add(data)
+        if self.streams[fd].seen > FLOOD_BYTES:
+            self.flooded = True
+            self.should_stop.set()
+
+    def process_exited(self) -> None:
+        self.should_stop.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+
+async def run_process(
+    command: str | Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    timeout: float,
+    stdin: str = "",
+    sandbox: Sandbox | None = None,
+    keep_bytes: int = KEPT_OUTPUT_BYTES,
+    merge_output: bool = False,
+) -> ProcessResult:
+    """Run a shell command or an argument list. Cancelling kills it, and all that it started."""
+    argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+    if sandbox is not None:
+        argv = sandbox.wrap(argv, cwd=cwd, env=env)
+    mark, started = guard().new_mark(), time.monotonic()
+    try:
+        transport, watcher = await asyncio.get_running_loop().subprocess_exec(
+            lambda: _Watcher(keep_bytes),
+            *argv,
+            cwd=cwd,
+            env={**env, "PWD": str(cwd), reaper.MARK: mark},
+            stderr=subprocess.STDOUT if merge_output else subprocess.PIPE,
+            start_new_session=True,
+        )
+    except (FileNotFoundError, PermissionError) as error:
+        return ProcessResult(_NOT_FOUND, "", f"{argv[0]}: {error.strerror}", 0.0)
+    guard().watch(transport.get_pid())
+    try:
+        _send(transport, stdin)
+        timed_out = not await _within(timeout, watcher.should_stop)
+        seconds = time.monotonic() - started
+    finally:
+        await _end(transport, watcher, None if sandbox and sandbox.enabled else mark)
+    out, err = watcher.streams.values()
+    exit_code = transport.get_returncode()
+    return ProcessResult(
+        exit_code=-9 if exit_code is None else exit_code,
+        stdout=out.text(),
+        stderr=err.text(),
+        seconds=seconds,
+        timed_out=timed_out,
+        flooded=watcher.flooded,
+        truncated=max(out.seen, err.seen) > keep_bytes,
+    )
+
+
+def _send(transport: asyncio.SubprocessTransport, text: str) -> None:
+    pipe = transport.get_pipe_transport(0)
+    if isinstance(pipe, asyncio.WriteTransport) and not pipe.is_closing():
+        pipe.write(text.encode(errors="replace"))
+        pipe.close()
+
+
+async def _within(seconds: float, event: asyncio.Event) -> bool:
+    try:
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    except TimeoutError:
+        return False
+
+
+async def _end(transport: asyncio.SubprocessTransport, watcher: _Watcher, mark: str | None) -> None:
+    """A sandbox needs no mark: its process namespace ends with it."""
+    reaper.kill_group(transport.get_pid())
+    if mark:
+        reaper.kill_marked(mark)
+    guard().release(transport.get_pid())
+    try:
+        await _within(_PIPE_DRAIN_SECONDS, watcher.closed)
+    finally:
+        transport.close()

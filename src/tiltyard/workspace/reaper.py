@@ -1,0 +1,65 @@
+"""Ends processes by the mark in their environment, which also finds those that left their group.
+
+Run as a script, it waits for its parent to die and then cleans up. It uses the standard library alone.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+
+MARK = "TILTYARD_PROCESS"
+_MOST_SWEEPS = 50
+
+
+def kill_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def kill_marked(mark_prefix: str) -> None:
+    """Sweeps again while it finds any, since a process can fork as it is being found."""
+    for _ in range(_MOST_SWEEPS):
+        found = list(_marked(f"{MARK}={mark_prefix}".encode()))
+        if not found:
+            return
+        for pid in found:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _marked(needle: bytes) -> Iterator[int]:
+    if sys.platform != "linux":
+        listing = subprocess.run(["ps", "-axwwE", "-o", "pid=,command="], capture_output=True, check=False)
+        yield from (int(line.split()[0]) for line in listing.stdout.splitlines() if needle in line)
+        return
+    for entry in os.scandir("/proc"):
+        if entry.name.isdigit():
+            with contextlib.suppress(OSError), open(f"{entry.path}/environ", "rb", 0) as environ:  # noqa: PTH123
+                if needle in environ.read():
+                    yield int(entry.name)
+
+
+def remove_tree(folder: str | os.PathLike[str]) -> None:
+    """Also removes what a build tool left read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):
+        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _outlive_parent(mark_prefix: str, scratch_root: str) -> None:
+    groups: set[int] = set()
+    for line in sys.stdin:
+        (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
+    for leader in groups:
+        kill_group(leader)
+    kill_marked(mark_prefix)
+    remove_tree(scratch_root)
+
+
+if __name__ == "__main__":
+    _outlive_parent(*sys.argv[1:])

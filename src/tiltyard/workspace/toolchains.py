@@ -1,0 +1,97 @@
+"""Finding the folders that the programs on a PATH need, without exposing the rest of a home folder."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store")
+_SYSTEM_SETTINGS = """
+    alternatives ca-certificates* chromium* crypto-policies fonts gai.conf gitconfig group host.conf hosts java*
+    ld.so.* locale* localtime lsb-release maven mime.types npmrc nsswitch.conf os-release passwd perl pip.conf
+    pki/ca-trust pki/tls/cert.pem pki/tls/certs protocols python* resolv.conf services ssl/cert.pem ssl/certs
+    ssl/openssl.cnf terminfo timezone
+"""
+_HOME_TOOLCHAINS = (".rustup", ".local/share/uv/python", ".local/share/mise", ".cache/node/corepack")
+_CREDENTIAL_FILES = ("credentials", "credentials.toml")
+
+
+@cache
+def system_paths() -> tuple[Path, ...]:
+    settings = (found for pattern in _SYSTEM_SETTINGS.split() for found in Path("/etc").glob(pattern))
+    return (*map(Path, SYSTEM_FOLDERS), *settings)
+
+
+@cache
+def toolchain_paths(search_path: str, home: Path) -> tuple[Path, ...]:
+    found = {home / name for name in _HOME_TOOLCHAINS}
+    for folder in map(Path, search_path.split(os.pathsep)):
+        if folder.is_absolute() and folder.is_dir() and not _is_system(folder):
+            found.update(_installation(folder, home))
+            for program in folder.iterdir():
+                if program.is_symlink():
+                    found.update(program_paths(program, home))
+    return tuple(sorted(path for path in found if path.exists() and not home.is_relative_to(path)))
+
+
+def program_paths(program: Path, home: Path) -> Iterator[Path]:
+    """The installations that a program, and each link on the way to it, belong to."""
+    seen = set()
+    while program not in seen and program.exists():
+        seen.add(program)
+        if not _is_system(program):
+            yield program.resolve()
+            yield from _installation(program.parent, home, or_itself=program.is_symlink())
+        if program.is_symlink():
+            program = Path(os.path.normpath(program.parent / program.readlink()))
+
+
+def credential_files(toolchains: tuple[Path, ...]) -> tuple[Path, ...]:
+    return tuple(path / name for path in toolchains for name in _CREDENTIAL_FILES if (path / name).is_file())
+
+
+def paths_named_in(command: str) -> tuple[Path, ...]:
+    """The existing absolute paths in a command: whoever wrote it meant them to be read."""
+    home = Path.home()
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        words = []
+    words += re.findall(r"(?<![\w.:/$})~])~?/[^\s'\"`;&|<>(),:]+", command)
+    found: set[Path] = set()
+    for path in {Path(os.path.normpath(re.sub("^~", str(home), word))) for word in words}:
+        too_wide = len(path.parts) < 3 or path.parts[1] in ("dev", "proc", "sys") or home.is_relative_to(path)
+        if path.is_absolute() and not too_wide and os.access(path, os.R_OK):
+            found.update([path, *program_paths(path, home)] if path.is_file() else [path])
+    return tuple(sorted(found))
+
+
+def _installation(folder: Path, home: Path, *, or_itself: bool = True) -> Iterator[Path]:
+    """A `bin` folder needs its siblings, unless its parent is a home folder or a project."""
+    prefix = folder.parent
+    if "node_modules" in folder.parts:
+        yield Path(*folder.parts[: folder.parts.index("node_modules") + 1])
+    elif folder.name in ("bin", "shims") and _is_prefix(prefix, home):
+        yield prefix
+        if (settings := prefix / "pyvenv.cfg").is_file() and (
+            base := re.search(r"^home\s*=\s*(.+)$", settings.read_text(errors="replace"), re.MULTILINE)
+        ):
+            yield from _installation(Path(base[1].strip()), home)
+    elif folder == home / ".local/bin":
+        yield from (folder, home / ".local/lib")
+    elif or_itself:
+        yield folder
+
+
+def _is_prefix(folder: Path, home: Path) -> bool:
+    if home.is_relative_to(folder) or folder == home / ".local":
+        return False
+    markers = ("pyvenv.cfg", "versions", "installs", "conda-meta", "registry", "tools/image", "pkg/tool")
+    has_libraries = (folder / "lib").is_dir() and not (folder / ".git").exists()
+    return has_libraries or any((folder / marker).exists() for marker in markers)
+
+
+def _is_system(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in SYSTEM_FOLDERS)
