@@ -11,6 +11,8 @@ class Provider(Record):
     api: Literal["openai", "anthropic", "google"] = "openai"
     base_url: str | None = None
     key_env: str | None = None
+    responses: bool = False
+    """Call OpenAI's Responses API in place of Chat Completions."""
 
 
 class Price(Record):
@@ -25,7 +27,7 @@ class Price(Record):
 class ModelSettings(Record):
     providers: dict[str, Provider] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
-    """By model name."""
+    """By `MODEL`, or by `PROVIDER:MODEL`, which wins."""
 
     @property
     def key_names(self) -> tuple[str, ...]:

@@ -7,6 +7,8 @@ from pydantic import Field
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.usage import Usage
 
+FaultKind = Literal["auth", "quota", "rate_limit", "server", "network", "request", "machine"]
+
 
 class WorkerSpec(Record):
     name: str = Field(pattern=r"^\w[\w.+-]{0,63}$")
@@ -43,7 +45,7 @@ class WorkerSpec(Record):
 class ProviderFault(Record):
     """Something went wrong that says nothing about the worker's skill."""
 
-    kind: Literal["auth", "quota", "rate_limit", "server", "network", "request", "machine"]
+    kind: FaultKind
     message: str
     status: int | None = None
 

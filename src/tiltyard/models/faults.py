@@ -1,0 +1,60 @@
+"""Sorting what providers and agent programs say about a failure into a few kinds."""
+
+import re
+
+from tiltyard.config.secrets import redact
+from tiltyard.records.workers import FaultKind, ProviderFault
+
+LONGEST_MESSAGE = 500
+
+# Google words its per-minute limit as "exceeded your current quota", so short windows are looked for first.
+_SHORT_WINDOW = re.compile(r"per.?minute|\b[RT]PM\b", re.IGNORECASE)
+_LONG_WINDOW = re.compile(r"per.?day|daily", re.IGNORECASE)
+_QUOTA = re.compile(
+    r"insufficient.(quota|credits|balance|funds)|exceeded your current quota|quota.(exceeded|exhausted)"
+    r"|credit balance|usage.limit|spend(ing)?.limit|hit your (\w+ )?limit|(weekly|session|\d+-hour) limit"
+    r"|out of (extra usage|credits)|exhausted your (daily quota|capacity)|billing.(error|hard.limit)",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(
+    r"api.?key.(is.)?(not.valid|invalid|missing)|(invalid|incorrect|missing).(x-)?api.?key|not logged in"
+    r"|unauthori[sz]ed|authenticat|auth method|/login|(log|sign) ?in again"
+    r"|token (has )?(expired|been revoked)",
+    re.IGNORECASE,
+)
+_BY_WORDING: dict[FaultKind, str] = {
+    "rate_limit": r"rate.?limit|too many requests|resource.exhausted",
+    "server": r"high demand|overloaded|at capacity|internal.?server|service.?unavailable|bad.?gateway",
+    "network": r"connect|fetch failed|timed? ?out|network|socket|ENOTFOUND|EAI_AGAIN|error sending request",
+}
+_STATUS = re.compile(r"(?:status(?: code)?|API Error|HTTP|\"code\")\W{1,3}([45]\d\d)\b", re.IGNORECASE)
+
+
+def classify_fault(message: str, status: int | None = None, *, details: str = "") -> ProviderFault:
+    """For a failure that is known to be the provider's. `details` is searched too, and not kept."""
+    text = f"{message} {details}"
+    if status is None and (found := _STATUS.search(text)):
+        status = int(found[1])
+    shown = tidy_message(message)
+    if status is not None and str(status) not in shown:
+        shown = f"HTTP {status}: {shown}"
+    return ProviderFault(kind=_kind(text, status), message=shown, status=status)
+
+
+def tidy_message(message: str) -> str:
+    """One short line, without keys."""
+    return " ".join(redact(message).split())[:LONGEST_MESSAGE]
+
+
+def _kind(text: str, status: int | None) -> FaultKind:
+    long_window = status == 429 and _LONG_WINDOW.search(text)
+    if status == 402 or long_window or (_QUOTA.search(text) and not _SHORT_WINDOW.search(text)):
+        return "quota"
+    if status in (401, 403) or (status in (None, 400) and _BAD_KEY.search(text)):
+        return "auth"
+    if status is None:
+        kinds = (kind for kind, wording in _BY_WORDING.items() if re.search(wording, text, re.IGNORECASE))
+        return next(kinds, "request")
+    if status == 429:
+        return "rate_limit"
+    return "server" if status >= 500 or status == 408 else "request"
