@@ -14,7 +14,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 TRUE_WORDS = frozenset({"true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero"})
 FALSE_WORDS = frozenset({"false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso"})
 UNKNOWN_WORDS = frozenset(
-    {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "none", "null", "unknown", "\\n"}
+    {"", "-", "\u2013", "\u2014", "?", "n/a", "#n/a", "na", "nan", "none", "null", "unknown", "\\n"}
 )
 
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")

@@ -59,8 +59,12 @@ def read_batches(path: Path, expect: Collection[str] = (), warn: Warn = ignore) 
             text = read_text(path, MAX_JSON_BYTES, warn)
             return record_batches(path, json_records(path, text, parse_json(text, path), expect))
         case "yaml":
-            records = _records_in(path, read_document(path, warn), expect)[1]
-            return record_batches(path, ((getattr(record, "line", 1), record) for record in records))
+            return record_batches(path, yaml_records(path, expect, warn))
+
+
+def yaml_records(path: Path, expect: Collection[str], warn: Warn) -> Iterable[tuple[int, Any]]:
+    records = _records_in(path, read_document(path, warn), expect)[1]
+    return [(getattr(record, "line", 1), record) for record in records]
 
 
 def json_records(path: Path, text: str, document: Any, expect: Collection[str]) -> Iterable[tuple[int, Any]]:

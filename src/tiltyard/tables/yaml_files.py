@@ -30,7 +30,7 @@ class _WrittenFloat(float):
 
 
 class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
 
 
 def _mapping(loader: _Loader, node: yaml.MappingNode) -> Located:
