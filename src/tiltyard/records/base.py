@@ -1,7 +1,8 @@
-"""The base of every record, and the hash that identifies one."""
+"""The base of every record, and the hashes that identify records and artifacts."""
 
 import hashlib
 import json
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -21,3 +22,24 @@ def fingerprint(value: object) -> str:
     """
     data = value.model_dump(mode="json", exclude_defaults=True) if isinstance(value, BaseModel) else value
     return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+class Entry(Record):
+    """A record that the ledger stores. `entry_type` is written beside it, and must never change."""
+
+    entry_type: ClassVar[str]
+
+
+class Artifacts(dict[str, bytes]):
+    """Prompts, patches and logs on their way to the ledger, by the SHA-256 of their content."""
+
+    def add(self, content: bytes | str) -> str:
+        data = content.encode(errors="replace") if isinstance(content, str) else content
+        artifact_id = hashlib.sha256(data).hexdigest()
+        self[artifact_id] = data
+        return artifact_id
+
+
+def printable(text: str) -> str:
+    """File names and arguments can hold bytes that are not UTF-8, which JSON cannot carry."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace").replace("\0", "\\0")

@@ -28,7 +28,7 @@ def working_bubblewrap() -> str | None:
 
 @dataclass(frozen=True)
 class Sandbox:
-    """The system and the toolchains on PATH are readable; HOME and /tmp are empty; the rest is listed here."""
+    """The system and the toolchains on PATH are readable, HOME and /tmp are empty, and the rest is listed."""
 
     enabled: bool
     read_only: tuple[Path, ...] = ()

@@ -9,10 +9,10 @@ from pathlib import Path
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store")
 _SYSTEM_SETTINGS = """
-    alternatives ca-certificates* chromium* crypto-policies fonts gai.conf gitconfig group host.conf hosts java*
-    ld.so.* locale* localtime lsb-release maven mime.types npmrc nsswitch.conf os-release passwd perl pip.conf
-    pki/ca-trust pki/tls/cert.pem pki/tls/certs protocols python* resolv.conf services ssl/cert.pem ssl/certs
-    ssl/openssl.cnf terminfo timezone
+    alternatives ca-certificates* chromium* crypto-policies fonts gai.conf gitconfig group host.conf hosts
+    java* ld.so.* locale* localtime lsb-release maven mime.types npmrc nsswitch.conf os-release passwd perl
+    pip.conf pki/ca-trust pki/tls/cert.pem pki/tls/certs protocols python* resolv.conf services ssl/cert.pem
+    ssl/certs ssl/openssl.cnf terminfo timezone
 """
 _HOME_TOOLCHAINS = (".rustup", ".local/share/uv/python", ".local/share/mise", ".cache/node/corepack")
 _CREDENTIAL_FILES = ("credentials", "credentials.toml")

@@ -1,0 +1,126 @@
+"""What the referee found: on the base, and on each attempt."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from tiltyard.records.base import Entry, Record
+from tiltyard.records.usage import Usage
+from tiltyard.records.workers import ProviderFault
+
+Check = Literal["pass", "fail", "invalid"]
+Status = Literal["passed", "failed", "disqualified", "needs_review", "asked", "invalid"]
+Outcome = Literal["passed", "failed", "skipped", "unloadable"]
+"""Of one test. `unloadable` stands for a whole file that the runner could not import."""
+
+
+class PerTestChanges(Record):
+    """Test ids, against the same gate on the base."""
+
+    total: int = 0
+    fixed: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+    broken: tuple[str, ...] = ()
+    still_failing: tuple[str, ...] = ()
+    """New tests that fail are here too."""
+    missing: tuple[str, ...] = ()
+    newly_skipped: tuple[str, ...] = ()
+    flaky: tuple[str, ...] = ()
+
+
+class GateResult(Record):
+    command: str
+    check: Check
+    reason: str
+    exit_code: int | None = None
+    seconds: float = 0.0
+    log_id: str | None = None
+    hidden: bool = False
+    tests_from: Literal["candidate", "base"] = "candidate"
+    tests: PerTestChanges | None = None
+
+
+class BaseGate(Record):
+    result: GateResult
+    outcomes: dict[str, Outcome] | None = None
+    """By test id. None when the runner wrote no report."""
+
+
+class Baseline(Entry):
+    """The gates on the unchanged base, in the contract's order."""
+
+    entry_type: ClassVar[str] = "baseline"
+
+    gates: tuple[BaseGate, ...] = ()
+    import_roots: tuple[str, ...] = ()
+    """Folders of the checkout that go on PYTHONPATH, ahead of any installed copy of the project."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def weak(self) -> bool:
+        """Nothing fails yet, so passing cannot show that the task is done."""
+        return all(gate.result.check == "pass" for gate in self.gates)
+
+
+class FileChange(Record):
+    path: str
+    status: Literal["added", "deleted", "modified"]
+    lines_added: int = 0
+    lines_removed: int = 0
+
+
+class Findings(Record):
+    """The referee's evidence about one patch or answer, and the status that follows from it."""
+
+    status: Status
+    reason: str
+    files: tuple[FileChange, ...] = ()
+    gates: tuple[GateResult, ...] = ()
+    protected_edits: tuple[str, ...] = ()
+    guarded_edits: tuple[str, ...] = ()
+    proving_tests: tuple[str, ...] = ()
+    """The candidate's own tests that fail on the base and pass with its patch."""
+    api_changes: tuple[str, ...] = ()
+
+    @property
+    def lines_changed(self) -> int:
+        return sum(file.lines_added + file.lines_removed for file in self.files)
+
+
+class Attempt(Entry):
+    """One worker on one task. A later entry with the same id, from a recheck, takes its place."""
+
+    entry_type: ClassVar[str] = "attempt"
+
+    attempt_id: str
+    worker: str
+    worker_spec: str
+    worker_version: str
+    findings: Findings
+    started_at: float
+    seconds: float
+    usage: Usage = Field(default_factory=Usage)
+    confinement: str = "none"
+    prompt_id: str | None = None
+    output_id: str | None = None
+    """The patch against the base, or the text answer."""
+    log_id: str | None = None
+    remarks: str = ""
+    """What the worker said of its work. Shown, never scored."""
+    claimed_gain: float | None = None
+    question: str | None = None
+    follow_ups: tuple[str, ...] = ()
+    fault: ProviderFault | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        return self.findings.status
+
+    @property
+    def reason(self) -> str:
+        return self.findings.reason
+
+    @property
+    def cost_usd(self) -> float | None:
+        return self.usage.cost_usd

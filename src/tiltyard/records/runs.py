@@ -1,0 +1,81 @@
+"""The entries that every kind of run writes to the ledger."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from tiltyard.errors import Exit
+from tiltyard.records.base import Entry
+from tiltyard.records.usage import Usage
+
+Verdict = Literal["admit", "ask", "split", "rerun", "reject"]
+Need = Literal["answer", "review", "approval", "tests", "budget"]
+
+EXIT_CODES: dict[Verdict | None, Exit] = {
+    "admit": Exit.YES,
+    "reject": Exit.NO,
+    "rerun": Exit.INVALID,
+    None: Exit.INVALID,
+    "ask": Exit.NEEDS_PERSON,
+    "split": Exit.NEEDS_PERSON,
+}
+
+
+class RunStarted(Entry):
+    entry_type: ClassVar[str] = "run.started"
+
+    mode: str = "task"
+    """Which loop drives it: `task`, `batch`, `optimize`, `trial`."""
+    task: str
+    kind: str
+    repo: str
+    person: str
+    parent_id: str | None = None
+
+
+class Decision(Entry):
+    entry_type: ClassVar[str] = "run.decided"
+
+    verdict: Verdict
+    reason: str
+    winner_attempt_id: str | None = None
+    needs: Need | None = None
+    """What an `ask` wants from a person."""
+    question: str | None = None
+    about: tuple[str, ...] = ()
+    """The attempts that the question concerns."""
+    subtasks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class RunReopened(Entry):
+    """The decision so far no longer stands, and the run is unfinished again."""
+
+    entry_type: ClassVar[str] = "run.reopened"
+
+    why: str
+
+
+class Applied(Entry):
+    entry_type: ClassVar[str] = "run.applied"
+
+    attempt_id: str | None
+    person: str
+    paths: tuple[str, ...] = ()
+    head: str | None = None
+    """The user's HEAD beforehand."""
+    commit: str | None = None
+    branch: str | None = None
+    rechecked: bool = False
+    """The checkout had moved, so the gates ran again on its new state."""
+
+
+class CallStarted(Entry):
+    entry_type: ClassVar[str] = "call.started"
+
+
+class CallFinished(Entry):
+    entry_type: ClassVar[str] = "call.finished"
+
+    result_id: str
+    usage: Usage = Field(default_factory=Usage)

@@ -1,0 +1,95 @@
+"""A checkout: a repository of its own, outside the user's, that borrows objects and has no remote."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from tiltyard.workspace.git import GitError, create_git_dir, nul_separated, object_folders
+from tiltyard.workspace.patterns import DROPPINGS, EXCLUDE_DROPPINGS, matches
+from tiltyard.workspace.trees import Trees
+
+LARGEST_PATCH_BYTES = 32 << 20
+MOST_CHANGED_FILES = 10_000
+
+
+class CaptureError(Exception):
+    """What the worker left cannot be turned into a patch."""
+
+
+class Checkout:
+    def __init__(self, trees: Trees, tree: str, path: Path) -> None:
+        self.trees = trees
+        self.tree = tree
+        self.path = path
+        self.provided: set[str] = set()
+        """Paths that setup or the copy list put here. They are no part of a patch."""
+        path.mkdir(parents=True)
+        # A worker can make its own .git run commands, so Tiltyard never uses that one.
+        index = trees.new_index()
+        self._git = trees.git.using(index=index, work_tree=path)
+        self._git.run("read-tree", "--reset", "-u", tree)
+        self._create_repository(index)
+
+    @property
+    def borrowed_folders(self) -> tuple[Path, ...]:
+        return () if self.trees.base.isolated else tuple(object_folders(self.trees.git_dir / "objects"))
+
+    def untracked(self) -> list[str]:
+        """Ignored ones too. A folder with nothing tracked in it is one entry."""
+        return [path.rstrip("/") for path in self._git.paths("ls-files", "-z", "--others", "--directory")]
+
+    def modified(self) -> list[str]:
+        return self._git.paths("ls-files", "-z", "--modified")
+
+    def capture(self) -> str:
+        """The tree of the files as they stand, whatever was committed, stashed or switched in between."""
+        try:
+            added = [path for path in self._new_files() if not self._is_provided(path)]
+            self._refuse_if_huge([*added, *self.modified()])
+            self._git.run("add", "--update")
+            self._git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_separated(added))
+            return self._git.text("write-tree")
+        except GitError as error:
+            if "No space left" in error.stderr:
+                raise
+            raise CaptureError(f"its files cannot be read as a patch: {error.stderr}") from error
+
+    def _create_repository(self, index: Path) -> None:
+        base, git_dir, lender = self.trees.base, self.path / ".git", self.trees.git_dir
+        create_git_dir(git_dir, like=base.tree, borrows=self.borrowed_folders[:1], hooks=True)
+        if base.isolated:
+            for source in object_folders(lender / "objects"):
+                skip = shutil.ignore_patterns("info", "tmp_*")
+                shutil.copytree(source, git_dir / "objects", dirs_exist_ok=True, ignore=skip)
+        if (lender / "shallow").exists():
+            shutil.copyfile(lender / "shallow", git_dir / "shallow")
+        (git_dir / "refs/heads/main").write_text(f"{base.commit}\n")
+        (git_dir / "info/exclude").write_text("\n".join(DROPPINGS) + "\n")
+        shutil.copy2(index, git_dir / "index")
+
+    def _new_files(self) -> Iterator[str]:
+        for path in self._git.paths("ls-files", "-z", "--others", "--exclude-standard", *EXCLUDE_DROPPINGS):
+            if not path.endswith("/"):
+                yield path
+                continue
+            # Git names a nested repository without looking inside it.
+            for found in (self.path / path).rglob("*"):
+                inner = found.relative_to(self.path)
+                is_file = found.is_symlink() or found.is_file()
+                if is_file and ".git" not in inner.parts and not matches(str(inner), DROPPINGS):
+                    yield str(inner)
+
+    def _is_provided(self, path: str) -> bool:
+        return any(path == top or path.startswith(f"{top}/") for top in self.provided)
+
+    def _refuse_if_huge(self, paths: list[str]) -> None:
+        if len(paths) > MOST_CHANGED_FILES:
+            raise CaptureError(f"it changed {len(paths):,} files; the limit is {MOST_CHANGED_FILES:,}")
+        size = 0
+        for path in paths:
+            with contextlib.suppress(OSError):
+                size += (self.path / path).lstat().st_size
+        if size > LARGEST_PATCH_BYTES:
+            limit = LARGEST_PATCH_BYTES >> 20
+            raise CaptureError(f"the files it changed come to {size >> 20:,} MiB; the limit is {limit} MiB")

@@ -1,0 +1,101 @@
+"""The only code that writes to the user's repository: their files, a commit, or a branch."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tiltyard.errors import NeedsPersonError, UsageError
+from tiltyard.workspace.git import Git, GitError, nul_separated
+from tiltyard.workspace.trees import Change, Trees
+
+
+def write_changes(trees: Trees, repo: Path, current: str, target: str) -> None:
+    """Take the working files from the tree `current` to `target`: wholly, or not at all."""
+    changes = trees.changes(current, target)
+    git = trees.git.using(index=trees.new_index(), work_tree=repo)
+    patch = trees.patch(current, target)
+    try:
+        git.run("apply", "--check", "--whitespace=nowarn", stdin=patch)
+    except GitError as error:
+        message = f"The patch was not applied: {error.stderr}"
+        raise NeedsPersonError("apply_refused", message, "Move that file aside, and apply again.") from error
+    with _interrupts_deferred():
+        try:
+            git.run("apply", "--whitespace=nowarn", stdin=patch)
+        except GitError as error:
+            _restore(git, repo, current, changes)
+            message = f"The patch could not be written, and your files are as they were: {error.stderr}"
+            raise NeedsPersonError("apply_refused", message, "Remove the cause, and apply again.") from error
+
+
+def refuse_uncommitted(repo: Path, paths: Sequence[str]) -> None:
+    """A commit of these paths must hold the patch and nothing else."""
+    user = Git.of_user(repo)
+    dirty = {entry[3:] for entry in user.paths("status", "--porcelain", "-z", "--no-renames", "-uall")}
+    nested = {path for path in paths if any((repo / up / ".git").exists() for up in Path(path).parents[:-1])}
+    if mixed := sorted(dirty.intersection(paths) | nested):
+        raise NeedsPersonError(
+            "apply_refused",
+            f"These files have uncommitted changes, or are in a submodule: {', '.join(mixed)}.",
+            "Commit your changes first, or apply without --commit.",
+        )
+
+
+def commit_paths(repo: Path, paths: Sequence[str], message: str) -> str:
+    """Commit as the user would, hooks included. Whatever else they have staged stays staged."""
+    user, listed = Git.of_user(repo), ("--pathspec-from-file=-", "--pathspec-file-nul")
+    try:
+        user.run("add", "--all", "--force", *listed, stdin=nul_separated(paths))
+        user.run("commit", "--only", "--message", message, *listed, stdin=nul_separated(paths))
+    except GitError as error:
+        problem = f"The patch is applied, but git would not commit it: {error.stderr}"
+        raise NeedsPersonError("commit_failed", problem, "Commit it yourself.") from error
+    return user.text("rev-parse", "HEAD")
+
+
+def create_branch(repo: Path, name: str, patch: bytes, message: str, scratch: Path) -> str:
+    """A new branch with the patch on top of HEAD. The working files and the index are not touched."""
+    user = Git.of_user(repo).using(index=scratch / "branch-index")
+    if name.startswith("-") or user.text_or_none("check-ref-format", f"refs/heads/{name}") is None:
+        raise UsageError("bad_branch", f"{name!r} is not a valid branch name.", "Choose another.")
+    if user.text_or_none("rev-parse", "--verify", "--quiet", f"refs/heads/{name}"):
+        raise UsageError("bad_branch", f"The branch {name} already exists.", "Choose another name.")
+    user.run("read-tree", "HEAD")
+    try:
+        user.run("apply", "--cached", "--whitespace=nowarn", stdin=patch)
+    except GitError as error:
+        problem = f"The patch builds on changes that are not committed: {error.stderr}"
+        raise NeedsPersonError("apply_refused", problem, "Commit them, or apply without --branch.") from error
+    commit = user.text("commit-tree", user.text("write-tree"), "-p", "HEAD", "-m", message)
+    user.run("branch", name, commit)
+    return commit
+
+
+def _restore(git: Git, repo: Path, tree: str, changes: list[Change]) -> None:
+    for change in changes:
+        if change.status == "A":
+            with contextlib.suppress(OSError):
+                (repo / change.path).unlink()
+    git.run("read-tree", tree)
+    for change in changes:
+        if change.status != "A":
+            with contextlib.suppress(GitError):
+                git.run("checkout-index", "--force", "--", change.path)
+
+
+@contextlib.contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if caught:
+        os.kill(os.getpid(), signal.SIGINT)

@@ -1,0 +1,26 @@
+"""Gitignore-style path patterns, and the files that are never anyone's work."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from pathspec import GitIgnoreSpec
+
+DROPPINGS = (
+    *("__pycache__/", "*.pyc", "*.egg-info/", ".eggs/", ".venv/", "node_modules/", ".pnpm-store/"),
+    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".tox/", ".nox/", ".coverage"),
+    *(".aider.chat.history.md", ".aider.input.history", ".aider.llm.history", ".aider.tags.cache*/"),
+    *("/.claude/settings.local.json", "/.gemini/tmp/", "/.opencode/bun.lock", "/.opencode/package*.json"),
+    *("/.opencode/.gitignore", "/.tiltyard/", ".DS_Store", "nohup.out"),
+)
+EXCLUDE_DROPPINGS = tuple(f"--exclude={pattern}" for pattern in DROPPINGS)
+
+
+def matches(path: str, patterns: Iterable[str]) -> bool:
+    return _compiled(tuple(patterns)).match_file(path)
+
+
+@lru_cache(maxsize=64)
+def _compiled(patterns: tuple[str, ...]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(
+        pattern[1:] if pattern.startswith("./") else pattern for pattern in patterns
+    )

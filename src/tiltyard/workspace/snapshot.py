@@ -1,0 +1,149 @@
+"""Freezing a project's files into Tiltyard's own git directory. The user's repository is only read."""
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from tiltyard.config.project import Project
+from tiltyard.errors import UsageError
+from tiltyard.records.base import fingerprint
+from tiltyard.records.contract import Snapshot
+from tiltyard.workspace.git import Git, GitError, create_git_dir, nul_separated
+from tiltyard.workspace.patterns import EXCLUDE_DROPPINGS
+
+_UNTRACKED_SECRETS = (
+    "--exclude=.env",
+    "--exclude=.env.local",
+    "--exclude=.env.*.local",
+    "--exclude=.env.production",
+)
+# A fixed date makes equal files give equal commits.
+_FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
+
+
+def head_commit(project: Project) -> str:
+    if not project.is_repo:
+        fix = "Run it inside a repository, or start one with `git init` and a first commit."
+        raise UsageError("no_repo", f"{project.root} is not in a git repository.", fix)
+    user = Git.of_user(project.root)
+    if head := user.text_or_none("rev-parse", "--verify", "--quiet", "HEAD^{commit}"):
+        return head
+    try:
+        user.run("rev-parse", "--git-dir")
+    except GitError as error:
+        raise UsageError("no_repo", f"Git cannot read {project.root}.", error.stderr) from error
+    fix = "Make a first commit: `git add -A && git commit -m start`."
+    raise UsageError("no_commits", f"{project.root} has no commits.", fix)
+
+
+def take_snapshot(project: Project) -> Snapshot:
+    """The working files byte for byte: uncommitted and untracked ones too, and submodules as plain folders."""
+    head = head_commit(project)
+    store = open_store(project, head)
+    try:
+        tree = _write_working_tree(project.root, store)
+    except GitError:
+        # The remembered index can name objects that the user's `git gc` has since dropped.
+        (store / "index").unlink(missing_ok=True)
+        tree = _write_working_tree(project.root, store)
+    git = Git.private(store)
+    commit = head
+    if git.text("rev-parse", f"{head}^{{tree}}") != tree:
+        commit = git.text("commit-tree", tree, "-p", head, "-m", "Uncommitted changes", env=_FIXED_DATE)
+    return Snapshot(repo=str(project.root), store=str(store), commit=commit, tree=tree)
+
+
+def snapshot_of_revision(project: Project, revision: str) -> Snapshot:
+    user = Git.of_user(project.root)
+    commit = user.text_or_none(
+        "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
+    )
+    if commit is None:
+        fix = "Name a branch, tag or commit of this repository; fetch it first if need be."
+        raise UsageError("unknown_revision", f"Git knows no commit {revision!r}.", fix)
+    tree = user.text("rev-parse", f"{commit}^{{tree}}")
+    return Snapshot(repo=str(project.root), store=str(open_store(project, commit)), commit=commit, tree=tree)
+
+
+def pack_tree(snapshot: Snapshot) -> bytes:
+    """The snapshot's files without any history, for `unpack_tree`."""
+    git = Git.private(Path(snapshot.store))
+    return git.run("pack-objects", "--revs", "--stdout", "--quiet", stdin=f"{snapshot.tree}\n".encode())
+
+
+def unpack_tree(snapshot: Snapshot, pack: bytes, store: Path) -> Snapshot:
+    """Rebuild the snapshot in a new store that holds its tree alone, so that no later commit can leak."""
+    if not store.exists():
+        with _appearing_whole(store) as building:
+            create_git_dir(building, like=snapshot.tree)
+            Git.private(building).run("index-pack", "--stdin", stdin=pack)
+    commit = Git.private(store).text("commit-tree", snapshot.tree, "-m", "Base", env=_FIXED_DATE)
+    return snapshot.model_copy(update={"store": str(store), "commit": commit, "isolated": True})
+
+
+def isolate(project: Project, snapshot: Snapshot) -> Snapshot:
+    return unpack_tree(snapshot, pack_tree(snapshot), project.open_state() / "isolated" / snapshot.tree)
+
+
+def open_store(project: Project, any_commit: str) -> Path:
+    """One store per repository, since $TILTYARD_HOME can serve several."""
+    common = (project.root / Git.of_user(project.root).text("rev-parse", "--git-common-dir")).resolve()
+    store = project.open_state() / "git" / fingerprint(str(project.root))[:12]
+    if not store.exists():
+        with _appearing_whole(store) as building:
+            create_git_dir(building, like=any_commit, borrows=[common / "objects"])
+    if (common / "shallow").exists():
+        shutil.copyfile(common / "shallow", store / "shallow")
+    return store
+
+
+@contextlib.contextmanager
+def _appearing_whole(folder: Path) -> Iterator[Path]:
+    """Others see the folder complete or not at all. If one of them makes it first, theirs stands."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    building = Path(tempfile.mkdtemp(dir=folder.parent))
+    try:
+        yield building
+        with contextlib.suppress(OSError):
+            building.rename(folder)
+    finally:
+        shutil.rmtree(building, ignore_errors=True)
+
+
+def _write_working_tree(root: Path, store: Path) -> str:
+    present = set(_working_files(root))
+    with tempfile.TemporaryDirectory(dir=store) as folder:
+        # The last snapshot's index lets git skip the files that have not changed.
+        index = Path(folder, "index")
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy2(store / "index", index)
+        git = Git.private(store).using(index=index, work_tree=root)
+        if gone := set(git.paths("ls-files", "-z")) - present:
+            git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone))
+        git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=nul_separated(sorted(present)))
+        tree = git.text("write-tree")
+        index.replace(store / "index")
+    return tree
+
+
+def _working_files(root: Path) -> Iterator[str]:
+    @cache
+    def is_real_folder(relative: str) -> bool:
+        parent = relative.rpartition("/")[0]
+        return not relative or (not (root / relative).is_symlink() and is_real_folder(parent))
+
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    for path in Git.of_user(root).paths(*listing, *EXCLUDE_DROPPINGS, *_UNTRACKED_SECRETS):
+        try:
+            mode = os.lstat(f"{root}/{path}").st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if stat.S_ISDIR(mode) and (root / path / ".git").exists():
+            yield from (f"{path.rstrip('/')}/{inner}" for inner in _working_files(root / path))
+        elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and is_real_folder(path.rpartition("/")[0]):
+            yield path

@@ -1,0 +1,104 @@
+"""Patches and trees, worked out in a throwaway git directory with no files on disk."""
+
+import itertools
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiltyard.errors import EvidenceError
+from tiltyard.records.contract import Snapshot
+from tiltyard.workspace.git import Git, GitError, create_git_dir
+
+
+class PatchConflictError(Exception):
+    """The patch does not apply. The message is git's."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A rename is a deletion and an addition, so that both paths are seen."""
+
+    path: str
+    status: str
+    """A(dded), D(eleted), M(odified) or T (changed type, as from a file to a link)."""
+    mode: str
+    blob: str
+
+
+class Trees:
+    """Borrows the snapshot's objects and keeps new ones to itself, so no worker sees a rival's."""
+
+    def __init__(self, base: Snapshot, folder: Path) -> None:
+        store = Path(base.store)
+        if not (store / "objects").is_dir():
+            fix = "Run this in the checkout where the run started, or start a new run."
+            raise EvidenceError("snapshot_gone", f"The run's base snapshot is no longer in {store}.", fix)
+        create_git_dir(folder, like=base.tree, borrows=[store / "objects"])
+        if (store / "shallow").exists():
+            shutil.copyfile(store / "shallow", folder / "shallow")
+        self.base = base
+        self.git_dir = folder
+        self.git = Git.private(folder)
+        self._serial = itertools.count()
+
+    def new_index(self) -> Path:
+        return self.git_dir / f"index-{next(self._serial)}"
+
+    def apply(self, patch: bytes, *, onto: str | None = None, merge: bool = False) -> str:
+        """The tree after the patch. `merge` allows a three-way merge onto a tree that has moved."""
+        tree = onto or self.base.tree
+        if not patch:
+            return tree
+        git = self._staging(tree)
+        try:
+            git.run("apply", "--cached", "--whitespace=nowarn", *(["--3way"] if merge else []), stdin=patch)
+        except GitError as error:
+            if "No space left" in error.stderr:
+                raise
+            raise PatchConflictError(error.stderr) from error
+        return git.text("write-tree")
+
+    def patch(self, old: str, new: str) -> bytes:
+        return self.git.run("diff-tree", "-r", "-p", "--binary", "--full-index", "-M", old, new)
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        fields = self.git.paths("diff-tree", "-r", "-z", "--no-renames", old, new)
+        headers = (header.split() for header in fields[::2])
+        return [
+            Change(path, status, mode, blob)
+            for (_, mode, _, blob, status), path in zip(headers, fields[1::2], strict=True)
+        ]
+
+    def line_counts(self, old: str, new: str) -> dict[str, tuple[int, int]]:
+        """Lines added and removed, by path. A binary file counts none."""
+        rows = self.git.paths("diff-tree", "-r", "-z", "--no-renames", "--numstat", old, new)
+        cells = (row.split("\t", 2) for row in rows)
+        return {path: (0, 0) if plus == "-" else (int(plus), int(minus)) for plus, minus, path in cells}
+
+    def with_changes(self, tree: str, changes: Iterable[Change]) -> str:
+        ordered = sorted(changes, key=lambda change: change.status != "D")
+        entries = b"".join(os.fsencode(f"{each.mode} {each.blob}\t{each.path}\0") for each in ordered)
+        git = self._staging(tree)
+        git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
+        return git.text("write-tree")
+
+    def read(self, tree: str, path: str) -> bytes | None:
+        try:
+            return self.git.run("cat-file", "blob", f"{tree}:{path}")
+        except GitError:
+            return None
+
+    def write(self, content: bytes) -> str:
+        return self.git.text("hash-object", "-w", "--stdin", stdin=content)
+
+    def files(self, tree: str) -> dict[str, str]:
+        """Blob ids by path."""
+        rows = (row.split("\t", 1) for row in self.git.paths("ls-tree", "-r", "-z", tree))
+        return {path: header.split()[2] for header, path in rows}
+
+    def _staging(self, tree: str) -> Git:
+        git = self.git.using(index=self.new_index())
+        git.run("read-tree", tree)
+        return git
