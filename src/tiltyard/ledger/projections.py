@@ -1,0 +1,64 @@
+"""Keeping the derived tables in step with the events, in the same transaction."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import Connection
+
+from tiltyard.ledger.events import Event
+from tiltyard.ledger.schema import attempts, runs, spend
+
+_TITLE_CHARACTERS = 200
+
+
+def project(connection: Connection, event: Event) -> None:
+    if projection := _PROJECTIONS.get(event.type):
+        projection(connection, event, json.loads(event.payload))
+
+
+def _add_run(connection: Connection, event: Event, entry: dict[str, Any]) -> None:
+    row = {name: entry[name] for name in ("mode", "kind", "repo", "person", "parent_id")}
+    title = " ".join(entry["task"].replace("\0", " ").split())[:_TITLE_CHARACTERS]
+    place = {"run_id": event.stream, "seq": event.seq, "started_at": event.at}
+    connection.execute(runs.insert(), {**row, **place, "title": title})
+
+
+def _update_run(**fields: str | None) -> Callable[[Connection, Event, dict[str, Any]], None]:
+    """Set each named column from a field of the entry, or clear it."""
+
+    def update(connection: Connection, event: Event, entry: dict[str, Any]) -> None:
+        values = {column: entry[field] if field else None for column, field in fields.items()}
+        if any(values.values()) or not any(fields.values()):
+            connection.execute(runs.update().where(runs.c.run_id == event.stream), values)
+
+    return update
+
+
+def _mark_applied(connection: Connection, event: Event, entry: dict[str, Any]) -> None:
+    connection.execute(runs.update().where(runs.c.run_id == event.stream), {"review": "accepted"})
+
+
+def _put_attempt(connection: Connection, event: Event, entry: dict[str, Any]) -> None:
+    same = (attempts.c.run_id == event.stream) & (attempts.c.attempt_id == entry["attempt_id"])
+    connection.execute(attempts.delete().where(same))
+    row = {name: entry[name] for name in ("attempt_id", "worker", "seconds")}
+    outcome = {"status": entry["findings"]["status"], "cost_usd": entry["usage"]["cost_usd"]}
+    connection.execute(attempts.insert(), {**row, **outcome, "run_id": event.stream, "at": event.at})
+
+
+def _add_spend(connection: Connection, event: Event, entry: dict[str, Any]) -> None:
+    row = {"seq": event.seq, "run_id": event.stream, "key": event.key, "at": event.at}
+    connection.execute(spend.insert(), {**row, "cost_usd": entry["usage"]["cost_usd"]})
+
+
+_PROJECTIONS: dict[str, Callable[[Connection, Event, dict[str, Any]], None]] = {
+    "run.started": _add_run,
+    "run.decided": _update_run(decision="verdict", winner_attempt_id="winner_attempt_id"),
+    "run.reopened": _update_run(decision=None, winner_attempt_id=None, review=None),
+    "run.relabelled": _update_run(kind="kind"),
+    "run.applied": _mark_applied,
+    "run.feedback": _update_run(review="review"),
+    "attempt": _put_attempt,
+    "call.finished": _add_spend,
+}

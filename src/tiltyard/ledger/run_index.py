@@ -1,0 +1,66 @@
+"""Finding runs, in the same time however many there are."""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, func, select
+
+from tiltyard.errors import UsageError
+from tiltyard.ledger.schema import runs, spend
+from tiltyard.ledger.store import Ledger
+
+
+@dataclass(frozen=True)
+class RunRow:
+    run_id: str
+    seq: int
+    mode: str
+    title: str
+    kind: str
+    repo: str
+    person: str
+    parent_id: str | None
+    started_at: float
+    decision: str | None
+    winner_attempt_id: str | None
+    review: str | None
+    """What a person made of the result: `accepted`, `corrected`, `rejected` or `reverted`."""
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%y%m%d', time.gmtime())}-{secrets.token_hex(5)}"
+
+
+def list_runs(
+    ledger: Ledger, *conditions: ColumnElement[bool], limit: int = 50, before: str | None = None
+) -> list[RunRow]:
+    """Newest first. `before` is the last run of the previous page."""
+    if before:
+        conditions = (*conditions, runs.c.seq < find_run(ledger, before).seq)
+    query = select(runs).where(*conditions).order_by(runs.c.seq.desc()).limit(limit)
+    return ledger.database.read(lambda connection: [RunRow(*row) for row in connection.execute(query)])
+
+
+def find_run(ledger: Ledger, reference: str, *, repo: str | None = None) -> RunRow:
+    """By id, by the start of one, or `last`: the newest that is no part of a batch, in `repo` if it has one."""
+    if reference == "last":
+        on_its_own = runs.c.parent_id.is_(None)
+        here = list_runs(ledger, on_its_own, runs.c.repo == repo, limit=1) if repo else []
+        if found := here or list_runs(ledger, on_its_own, limit=1):
+            return found[0]
+        raise UsageError("no_runs", "There are no runs yet.", 'Start one with `tiltyard run "TASK"`.')
+    if reference.isascii() and reference.isprintable():
+        query = select(runs).where(runs.c.run_id >= reference).order_by(runs.c.run_id).limit(2)
+        rows = ledger.database.read(lambda connection: connection.execute(query).all())
+        found = [RunRow(*row) for row in rows if row.run_id.startswith(reference)]
+        if len(found) == 1 or (found and found[0].run_id == reference):
+            return found[0]
+        if found:
+            raise UsageError("unknown_run", f"Several runs start with {reference!r}.", "Give more of the id.")
+    raise UsageError("unknown_run", f"There is no run {reference!r}.", "List them with `tiltyard runs`.")
+
+
+def spent_since(ledger: Ledger, moment: float) -> float:
+    query = select(func.sum(spend.c.cost_usd)).where(spend.c.at >= moment)
+    return float(ledger.database.read(lambda connection: connection.scalar(query)) or 0.0)

@@ -1,0 +1,107 @@
+"""The ledger's tables. Events and artifacts are the evidence; the rest is derived from them."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+REVISION = "0001"
+"""The newest migration. Kept here so that opening an up-to-date ledger needs no Alembic."""
+
+metadata = MetaData()
+# SQLite only counts up by itself in a column declared INTEGER.
+_Position = BigInteger().with_variant(Integer, "sqlite")
+
+events = Table(
+    "events",
+    metadata,
+    Column("seq", _Position, primary_key=True),
+    Column("stream", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("payload", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Index("events_by_stream", "stream", "seq"),
+    Index("events_by_type", "type", "seq"),
+)
+
+artifacts = Table(
+    "artifacts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("deflated", LargeBinary, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("mode", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("repo", Text, nullable=False),
+    Column("person", Text, nullable=False),
+    Column("parent_id", Text),
+    Column("started_at", Double, nullable=False),
+    Column("decision", Text),
+    Column("winner_attempt_id", Text),
+    Column("review", Text),
+    Index("runs_by_seq", "seq"),
+    Index("runs_by_decision", "decision", "seq"),
+    Index("runs_by_kind", "kind", "seq"),
+    Index("runs_by_parent", "parent_id", "seq"),
+    Index("runs_by_repo", "repo", "seq"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("attempt_id", Text, primary_key=True),
+    Column("worker", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("cost_usd", Double),
+    Column("seconds", Double, nullable=False),
+    Column("at", Double, nullable=False),
+)
+
+spend = Table(
+    "spend",
+    metadata,
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("run_id", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("cost_usd", Double),
+    Column("at", Double, nullable=False),
+    Index("spend_by_run", "run_id"),
+    Index("spend_by_time", "at"),
+)
+
+caches = Table(
+    "caches",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("content", Text, nullable=False),
+)
+
+APPEND_ONLY = (events, artifacts)
+
+
+def append_only_statements(dialect: str) -> list[str]:
+    refusal = "'the ledger is append-only'"
+    if dialect == "sqlite":
+        return [
+            f"CREATE TRIGGER {table.name}_no_{action.lower()} BEFORE {action} ON {table.name} "
+            f"BEGIN SELECT RAISE(ABORT, {refusal}); END"
+            for table in APPEND_ONLY
+            for action in ("UPDATE", "DELETE")
+        ]
+    return [
+        "CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql "
+        f"AS $$ BEGIN RAISE EXCEPTION {refusal}; END $$",
+        *(
+            f"CREATE TRIGGER {table.name}_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table.name} "
+            "FOR EACH STATEMENT EXECUTE FUNCTION refuse_change()"
+            for table in APPEND_ONLY
+        ),
+    ]

@@ -1,0 +1,130 @@
+"""The ledger: append-only streams of entries, and artifacts addressed by their content."""
+
+import os
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from sqlalchemy import Connection, bindparam, select
+
+from tiltyard.config.project import Project
+from tiltyard.ledger.database import RECONNECT_SECONDS, Database, LedgerError
+from tiltyard.ledger.events import E, Event
+from tiltyard.ledger.migrations import make_current
+from tiltyard.ledger.projections import project
+from tiltyard.ledger.schema import artifacts, caches, events
+from tiltyard.records.base import Entry
+
+LEDGER_NAME = "ledger.sqlite"
+_PAGE = 2000
+_NEWEST_OF_STREAM = (
+    select(events).where(events.c.stream == bindparam("stream")).order_by(events.c.seq.desc()).limit(1)
+)
+
+
+class Ledger:
+    """Safe to share between threads, and to open from many processes at once."""
+
+    def __init__(self, location: str | Path) -> None:
+        self.database = Database(location)
+        make_current(self.database)
+        self.database.patience = RECONNECT_SECONDS
+
+    @classmethod
+    def of(cls, project: Project, url: str | None = None) -> Self:
+        """The ledger at `url` or $TILTYARD_LEDGER, or else the project's own."""
+        return cls(url or os.environ.get("TILTYARD_LEDGER") or project.open_state() / LEDGER_NAME)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.engine.dispose()
+
+    def append(
+        self, stream: str, *entries: Entry, key: str = "", files: Mapping[str, bytes] | None = None
+    ) -> None:
+        """Store entries and the artifacts that they refer to, all or none."""
+        now = time.time()
+        drafts = [Event(0, stream, each.entry_type, key, now, each.model_dump_json(), "") for each in entries]
+        rows = artifact_rows(files or {})
+
+        def write(connection: Connection) -> None:
+            if rows:
+                connection.execute(self.database.insert(artifacts).on_conflict_do_nothing(), rows)
+            newest = connection.execute(_NEWEST_OF_STREAM, {"stream": stream}).first()
+            if (
+                newest
+                and drafts
+                and (newest.at, newest.key, newest.payload) == (now, key, drafts[-1].payload)
+            ):
+                return  # A retry: the connection was lost after the commit had gone through.
+            digest = newest.digest if newest else ""
+            for draft in drafts:
+                digest = draft.digest_after(digest)
+                insert_event(connection, replace(draft, digest=digest))
+
+        self.database.write(write)
+
+    def events(self, stream: str, *, after: int = 0) -> list[Event]:
+        query = select(events).where(events.c.stream == stream, events.c.seq > after).order_by(events.c.seq)
+        return self.database.read(lambda connection: [Event(*row) for row in connection.execute(query)])
+
+    def entries(self, stream: str, entry_type: type[E]) -> list[E]:
+        return [event.entry(entry_type) for event in self.events(stream) if event.holds(entry_type)]
+
+    def scan(self, *entry_types: type[Entry], after: int = 0) -> Iterator[Event]:
+        """Events of these types, or of all, across streams and oldest first, a page at a time."""
+        names = [entry_type.entry_type for entry_type in entry_types]
+        query = select(events).order_by(events.c.seq).limit(_PAGE)
+        query = query.where(events.c.type.in_(names)) if names else query
+        while page := self.database.read(
+            lambda connection: connection.execute(query.where(events.c.seq > after)).all()  # noqa: B023
+        ):
+            yield from (Event(*row) for row in page)
+            after = page[-1].seq
+
+    def artifact(self, artifact_id: str) -> bytes:
+        query = select(artifacts.c.deflated).where(artifacts.c.id == artifact_id)
+        deflated = self.database.read(lambda connection: connection.scalar(query))
+        try:
+            return zlib.decompress(deflated or b"")
+        except zlib.error as error:
+            message = f"The artifact {artifact_id} is missing or damaged."
+            raise LedgerError(
+                "bad_artifact", message, "Run `tiltyard verify` to check the ledger."
+            ) from error
+
+    def text(self, artifact_id: str | None) -> str:
+        return self.artifact(artifact_id).decode(errors="replace") if artifact_id else ""
+
+    def cached(self, name: str) -> str | None:
+        """Caches hold only what can be worked out again from the events."""
+        query = select(caches.c.content).where(caches.c.name == name)
+        return self.database.read(lambda connection: connection.scalar(query))
+
+    def cache(self, name: str, content: str) -> None:
+        insert = self.database.insert(caches).values(name=name, content=content)
+        statement = insert.on_conflict_do_update(index_elements=["name"], set_={"content": content})
+        self.database.write(lambda connection: connection.execute(statement))
+
+
+def insert_event(connection: Connection, event: Event) -> None:
+    row = asdict(event)
+    del row["seq"]
+    (seq,) = connection.execute(events.insert(), row).inserted_primary_key or ()
+    project(connection, replace(event, seq=seq))
+
+
+def artifact_rows(files: Mapping[str, bytes]) -> list[dict[str, object]]:
+    return [
+        {"id": artifact_id, "size": len(content), "deflated": zlib.compress(content, 1)}
+        for artifact_id, content in files.items()
+    ]
