@@ -1,0 +1,40 @@
+"""`tiltyard replay`: what the router would have done with outcomes that are already known."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tiltyard.cli.output import ROUTE_PANEL, JsonOption, print_json, progress, warn
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=ROUTE_PANEL)
+def replay(
+    file: Annotated[Path, typer.Argument(help="A table of task_id, kind, model, accepted and cost_usd.")],
+    workers: Annotated[
+        list[str] | None, typer.Option("--worker", metavar="NAME", help="Use only these. Repeatable.")
+    ] = None,
+    worth: Annotated[
+        float | None,
+        typer.Option(
+            metavar="USD", help="An accepted task's worth. Default: 5 times the strongest's mean cost."
+        ),
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Shuffles to average over.")] = 5,
+    first: Annotated[int | None, typer.Option(min=1, help="Stop each shuffle after this many tasks.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the router and its baselines over recorded outcomes. Spends nothing."""
+    from tiltyard.cli.views.replay import show_replay
+    from tiltyard.routing import replay as replaying
+    from tiltyard.routing.outcomes import read_outcomes
+
+    pool = replaying.Pool.of(read_outcomes(file, warn), workers or ())
+    progress(f"Replaying {len(pool.tasks):,} tasks with {len(pool.workers)} workers.")
+    result = replaying.replay(pool, worth=worth, seeds=seeds, first=first)
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    else:
+        show_replay(result)
