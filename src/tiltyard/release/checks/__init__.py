@@ -1,0 +1,1 @@
+"""Checks on a stored output and on the trace of what the agent did."""

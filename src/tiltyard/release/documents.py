@@ -1,0 +1,59 @@
+"""Reads a YAML or JSON file into a record, and writes files that appear whole or not at all."""
+
+import difflib
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tiltyard.errors import UsageError
+from tiltyard.tables.formats import read_document
+from tiltyard.tables.text import Warn, ignore
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_record(path: Path, model: type[Model], warn: Warn = ignore) -> Model:
+    document = read_document(path, warn)
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        noun = model.__name__.lower()
+        faults = "; ".join(_described(fault, model) for fault in error.errors()[:10])
+        message = f"{path} is not a valid {noun}: {faults}."
+        raise UsageError(
+            f"bad_{noun}", message, "Correct the file; docs/release.md lists every key."
+        ) from None
+
+
+def write_file(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    content = text.encode(errors="backslashreplace")
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        draft.replace(path)
+    except OSError as error:
+        raise UsageError(
+            "unwritable", f"Cannot write {path}: {error.strerror}.", "Choose another path."
+        ) from None
+
+
+def _described(fault: ErrorDetails, model: type[BaseModel]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "missing":
+        return f"{key} is required"
+    if fault["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(str(fault["loc"][-1]), _known_keys(model), n=1)
+        return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")
+    return f"{key or 'the file'}: {fault['msg'].removeprefix('Value error, ')}"
+
+
+def _known_keys(model: type[BaseModel]) -> set[str]:
+    schema: dict[str, Any] = model.model_json_schema()
+    return {key for part in [schema, *schema.get("$defs", {}).values()] for key in part.get("properties", ())}

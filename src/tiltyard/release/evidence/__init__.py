@@ -1,0 +1,1 @@
+"""Results and preferences as they were read, paired by case, and audited."""

@@ -1,0 +1,1 @@
+"""Turns each kind of results file into the same flat columns."""

@@ -1,0 +1,1 @@
+"""A comparison as Markdown, JUnit XML and a cutover packet."""

@@ -1,0 +1,1 @@
+"""Produces release evidence: both variants on frozen cases, then blind judging of what was stored."""
