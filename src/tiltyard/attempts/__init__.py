@@ -1,1 +1,1 @@
-"""The job: one worker, then the referee."""
+"""Jobs: self-contained, serialisable pieces of work that return evidence, here or on a cluster."""

@@ -1,1 +1,1 @@
-"""Where attempts run."""
+"""Where jobs run: in this process, or on a cluster."""

@@ -1,5 +1,6 @@
 """An event: one entry in a stream, chained by hash to the one before it."""
 
+import builtins
 import hashlib
 import json
 from dataclasses import dataclass
@@ -22,10 +23,10 @@ class Event:
     payload: str
     digest: str
 
-    def holds(self, entry_type: type[Entry]) -> bool:
+    def holds(self, entry_type: builtins.type[Entry]) -> bool:
         return self.type == entry_type.entry_type
 
-    def entry(self, entry_type: type[E]) -> E:
+    def entry(self, entry_type: builtins.type[E]) -> E:
         return entry_type.model_validate_json(self.payload)
 
     def digest_after(self, previous_digest: str) -> str:

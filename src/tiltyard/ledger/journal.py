@@ -49,7 +49,7 @@ class LedgerJournal:
     def refusal(self) -> str | None:
         """Why nothing more may be spent, if that is so."""
         spent = next((budget for budget in self.budgets if budget.exhausted), None)
-        return spent and f"the {spent.name} of {dollars(spent.limit_usd)} is spent"
+        return f"the {spent.name} of {dollars(spent.limit_usd)} is spent" if spent else None
 
     async def begin(self, key: str) -> str | None:
         if key in self._finished:

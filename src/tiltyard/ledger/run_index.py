@@ -43,7 +43,7 @@ def list_runs(
 
 
 def find_run(ledger: Ledger, reference: str, *, repo: str | None = None) -> RunRow:
-    """By id, by the start of one, or `last`: the newest that is no part of a batch, in `repo` if it has one."""
+    """By id, the start of one, or `last`: the newest that is no part of a batch, in `repo` if it has any."""
     if reference == "last":
         on_its_own = runs.c.parent_id.is_(None)
         here = list_runs(ledger, on_its_own, runs.c.repo == repo, limit=1) if repo else []

@@ -108,7 +108,8 @@ class Ledger:
     def cached(self, name: str) -> str | None:
         """Caches hold only what can be worked out again from the events."""
         query = select(caches.c.content).where(caches.c.name == name)
-        return self.database.read(lambda connection: connection.scalar(query))
+        content: str | None = self.database.read(lambda connection: connection.scalar(query))
+        return content
 
     def cache(self, name: str, content: str) -> None:
         insert = self.database.insert(caches).values(name=name, content=content)
@@ -119,7 +120,7 @@ class Ledger:
 def insert_event(connection: Connection, event: Event) -> None:
     row = asdict(event)
     del row["seq"]
-    (seq,) = connection.execute(events.insert(), row).inserted_primary_key or ()
+    seq = connection.execute(events.insert().returning(events.c.seq), row).scalar_one()
     project(connection, replace(event, seq=seq))
 
 

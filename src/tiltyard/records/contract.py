@@ -67,6 +67,8 @@ class Rules(Record):
     guard: tuple[str, ...] = ()
     """Test files that the built-in patterns miss."""
     allow: tuple[str, ...] = ()
+    public_api: tuple[str, ...] = ()
+    """Files that are public surface, beside the Python signatures that are found unaided."""
     known_failures: tuple[str, ...] = ()
     """Ids of tests, or globs of them, that may go on failing."""
 

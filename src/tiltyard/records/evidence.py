@@ -44,6 +44,8 @@ class BaseGate(Record):
     result: GateResult
     outcomes: dict[str, Outcome] | None = None
     """By test id. None when the runner wrote no report."""
+    leaves_files: bool = False
+    """Later gates may need those files, so none of them can be moved ahead of this one."""
 
 
 class Baseline(Entry):
@@ -55,6 +57,10 @@ class Baseline(Entry):
     import_roots: tuple[str, ...] = ()
     """Folders of the checkout that go on PYTHONPATH, ahead of any installed copy of the project."""
     notes: tuple[str, ...] = ()
+    cannot_run: str | None = None
+    """Why setup or a gate does not work at all, whatever the patch."""
+    invalid: str | None = None
+    """Why the gates, though they run, would not be testing the candidate."""
 
     @property
     def weak(self) -> bool:

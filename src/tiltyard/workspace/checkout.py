@@ -3,8 +3,10 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
+from tiltyard.workspace.copies import copy_relocated
 from tiltyard.workspace.git import GitError, create_git_dir, nul_separated, object_folders
 from tiltyard.workspace.patterns import DROPPINGS, EXCLUDE_DROPPINGS, matches
 from tiltyard.workspace.trees import Trees
@@ -24,6 +26,7 @@ class Checkout:
         self.path = path
         self.provided: set[str] = set()
         """Paths that setup or the copy list put here. They are no part of a patch."""
+        self._set_up: dict[str, bytes | None] = {}
         path.mkdir(parents=True)
         # A worker can make its own .git run commands, so Tiltyard never uses that one.
         index = trees.new_index()
@@ -35,6 +38,10 @@ class Checkout:
     def borrowed_folders(self) -> tuple[Path, ...]:
         return () if self.trees.base.isolated else tuple(object_folders(self.trees.git_dir / "objects"))
 
+    @cached_property
+    def _tracked(self) -> set[str]:
+        return set(self.trees.files(self.tree))
+
     def untracked(self) -> list[str]:
         """Ignored ones too. A folder with nothing tracked in it is one entry."""
         return [path.rstrip("/") for path in self._git.paths("ls-files", "-z", "--others", "--directory")]
@@ -42,12 +49,32 @@ class Checkout:
     def modified(self) -> list[str]:
         return self._git.paths("ls-files", "-z", "--modified")
 
+    def copy_in(self, root: Path, path: str) -> None:
+        """Provide a copy of `root / path`. Nothing in the copy leads back into `root`."""
+        target = self.path / path
+        if target.parent.resolve().is_relative_to(self.path) and not (
+            target.is_file() and path in self._tracked
+        ):
+            copy_relocated(root / path, target, old_root=root, new_root=self.path)
+            self.provided.add(path)
+
+    def forget_edits(self) -> None:
+        """Leave what setup did to tracked files, such as a lock file, out of the patch, unless it changes again."""
+        self._set_up = {path: _content(self.path / path) for path in self.modified()}
+
     def capture(self) -> str:
         """The tree of the files as they stand, whatever was committed, stashed or switched in between."""
         try:
             added = [path for path in self._new_files() if not self._is_provided(path)]
             self._refuse_if_huge([*added, *self.modified()])
             self._git.run("add", "--update")
+            if unchanged := [
+                path for path, left in self._set_up.items() if _content(self.path / path) == left
+            ]:
+                listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
+                self._git.run(
+                    "restore", "--staged", f"--source={self.tree}", *listed, stdin=nul_separated(unchanged)
+                )
             self._git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_separated(added))
             return self._git.text("write-tree")
         except GitError as error:
@@ -93,3 +120,7 @@ class Checkout:
         if size > LARGEST_PATCH_BYTES:
             limit = LARGEST_PATCH_BYTES >> 20
             raise CaptureError(f"the files it changed come to {size >> 20:,} MiB; the limit is {limit} MiB")
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() and not path.is_symlink() else None

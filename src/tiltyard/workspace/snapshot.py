@@ -42,7 +42,7 @@ def head_commit(project: Project) -> str:
 
 
 def take_snapshot(project: Project) -> Snapshot:
-    """The working files byte for byte: uncommitted and untracked ones too, and submodules as plain folders."""
+    """The working files byte for byte: uncommitted and untracked ones too, submodules as plain folders."""
     head = head_commit(project)
     store = open_store(project, head)
     try:
@@ -79,7 +79,7 @@ def pack_tree(snapshot: Snapshot) -> bytes:
 def unpack_tree(snapshot: Snapshot, pack: bytes, store: Path) -> Snapshot:
     """Rebuild the snapshot in a new store that holds its tree alone, so that no later commit can leak."""
     if not store.exists():
-        with _appearing_whole(store) as building:
+        with appearing_whole(store) as building:
             create_git_dir(building, like=snapshot.tree)
             Git.private(building).run("index-pack", "--stdin", stdin=pack)
     commit = Git.private(store).text("commit-tree", snapshot.tree, "-m", "Base", env=_FIXED_DATE)
@@ -95,7 +95,7 @@ def open_store(project: Project, any_commit: str) -> Path:
     common = (project.root / Git.of_user(project.root).text("rev-parse", "--git-common-dir")).resolve()
     store = project.open_state() / "git" / fingerprint(str(project.root))[:12]
     if not store.exists():
-        with _appearing_whole(store) as building:
+        with appearing_whole(store) as building:
             create_git_dir(building, like=any_commit, borrows=[common / "objects"])
     if (common / "shallow").exists():
         shutil.copyfile(common / "shallow", store / "shallow")
@@ -103,7 +103,7 @@ def open_store(project: Project, any_commit: str) -> Path:
 
 
 @contextlib.contextmanager
-def _appearing_whole(folder: Path) -> Iterator[Path]:
+def appearing_whole(folder: Path) -> Iterator[Path]:
     """Others see the folder complete or not at all. If one of them makes it first, theirs stands."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     building = Path(tempfile.mkdtemp(dir=folder.parent))

@@ -1,0 +1,97 @@
+"""The attempt job: one worker, then the referee."""
+
+import time
+from functools import partial
+
+from pydantic import Field
+
+from tiltyard.attempts.job import Evidence, Job
+from tiltyard.attempts.work import Work, do_work
+from tiltyard.config.secrets import redact
+from tiltyard.records.base import Artifacts
+from tiltyard.records.evidence import Attempt, Baseline, Findings
+from tiltyard.records.journal import Journal
+from tiltyard.records.providers import ModelSettings
+from tiltyard.records.workers import ProviderFault, WorkerReport, WorkerSpec
+from tiltyard.referee.examination import Referee
+from tiltyard.referee.stage import SetupError
+from tiltyard.workers.loading import load_worker
+from tiltyard.workspace.git import GitError
+from tiltyard.workspace.host_lock import host_busy
+
+_LONGEST_REMARKS = 4000
+
+
+class AttemptJob(Job[Attempt]):
+    """Raises `BudgetExhaustedError` when it may not start or go on; all else that goes wrong is evidence."""
+
+    attempt_id: str
+    worker: WorkerSpec
+    prompt: str
+    baseline: Baseline = Field(default_factory=Baseline)
+    models: ModelSettings = Field(default_factory=ModelSettings)
+    start_patch: bytes = b""
+    """Earlier work to build on. The attempt's own patch is still against the base."""
+
+    async def run(self, journal: Journal) -> Evidence[Attempt]:
+        referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"))
+        worker = load_worker(self.worker, self.models)
+        async with host_busy():
+            try:
+                work = await do_work(
+                    worker, self.prompt, self.contract, self.baseline, self.start_patch, journal
+                )
+            except (SetupError, GitError, OSError) as error:
+                return self.lost(str(error))
+            try:
+                findings = await self._findings(work, referee)
+            except (GitError, OSError) as error:
+                findings = Findings(status="invalid", reason=f"the referee could not test it: {error}")
+        return self._evidence(work, findings, referee.files)
+
+    def lost(self, why: str) -> Evidence[Attempt]:
+        """The evidence for an attempt that the machine, not the worker, let down."""
+        report = WorkerReport(fault=ProviderFault(kind="machine", message=why))
+        work = Work(report=report, started_at=time.time(), seconds=0.0)
+        return self._evidence(work, Findings(status="invalid", reason=why), Artifacts())
+
+    async def _findings(self, work: Work, referee: Referee) -> Findings:
+        report = work.report
+        if report.timed_out and not report.fault:
+            return Findings(status="failed", reason=f"ran past the time limit of {self.contract.timeout:g} s")
+        # A patch can be tested whatever became of its worker. An answer that was broken off cannot.
+        is_broken_off = self.contract.base is None and (report.fault or report.error or report.question)
+        findings = await referee.examine(b"" if is_broken_off else work.output)
+        if findings.status in ("passed", "disqualified"):
+            return findings
+        if report.fault:
+            return findings.model_copy(update={"status": "invalid", "reason": report.fault.message})
+        if report.question:
+            return findings.model_copy(update={"status": "asked", "reason": f"asked: {report.question}"})
+        if report.error and not findings.files:
+            return findings.model_copy(update={"reason": report.error})
+        return findings
+
+    def _evidence(self, work: Work, findings: Findings, files: Artifacts) -> Evidence[Attempt]:
+        report = work.report
+        attempt = Attempt(
+            attempt_id=self.attempt_id,
+            worker=self.worker.name,
+            worker_spec=redact(self.worker.spec, self.contract.secret_names),
+            worker_version=self.worker.version,
+            findings=findings,
+            started_at=work.started_at,
+            seconds=work.seconds,
+            usage=report.usage,
+            confinement=work.confinement,
+            prompt_id=files.add(redact(self.prompt, self.contract.secret_names)),
+            output_id=files.add(work.output) if work.output else None,
+            log_id=files.add(report.log) if report.log else None,
+            remarks=report.text.strip()[-_LONGEST_REMARKS:] if self.contract.base else "",
+            claimed_gain=report.claimed_gain,
+            question=report.question,
+            follow_ups=report.follow_ups,
+            fault=report.fault,
+            warnings=report.warnings,
+        )
+        return Evidence(found=attempt, files=files)

@@ -1,0 +1,30 @@
+"""What every job has in common."""
+
+from abc import abstractmethod
+from typing import Generic, TypeVar
+
+from pydantic import Field
+
+from tiltyard.records.base import Record
+from tiltyard.records.contract import Contract
+from tiltyard.records.journal import Journal
+
+R = TypeVar("R")
+
+
+class Evidence(Record, Generic[R]):
+    """What a job found, with the artifacts that it refers to by id."""
+
+    found: R
+    files: dict[str, bytes] = Field(default_factory=dict)
+
+
+class Job(Record, Generic[R]):
+    """Holds names of keys, never their values. An executor may move the contract's base to another machine."""
+
+    contract: Contract
+    capabilities: tuple[str, ...] = ()
+    """What the machine that runs it must offer."""
+
+    @abstractmethod
+    async def run(self, journal: Journal) -> Evidence[R]: ...

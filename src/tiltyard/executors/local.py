@@ -1,0 +1,17 @@
+"""Running jobs in this process."""
+
+from tiltyard.attempts.job import Evidence, Job, R
+from tiltyard.records.journal import Journal
+
+
+class LocalExecutor:
+    is_local = True
+
+    def __init__(self, address: str = "local") -> None:
+        pass
+
+    async def execute(self, job: Job[R], journal: Journal) -> Evidence[R]:
+        return await job.run(journal)
+
+    async def close(self) -> None:
+        pass

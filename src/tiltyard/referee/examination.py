@@ -1,0 +1,126 @@
+"""From a patch or an answer to the referee's findings."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tiltyard.records.base import Artifacts, printable
+from tiltyard.records.contract import Contract
+from tiltyard.records.evidence import Baseline, FileChange, Findings, GateResult, Status
+from tiltyard.referee.gates import run_gate
+from tiltyard.referee.gauntlet import Gauntlet
+from tiltyard.referee.guarded import Guarded, find_guarded, protected_edits
+from tiltyard.referee.per_test import listed
+from tiltyard.referee.public_api import api_changes
+from tiltyard.referee.stage import open_stage
+from tiltyard.workspace.guard import scratch_folder
+from tiltyard.workspace.trees import Change, PatchConflictError, Trees
+
+_SUBMODULE_MODE = "160000"
+_FILE_STATUS: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
+
+
+@dataclass
+class Referee:
+    contract: Contract
+    baseline: Baseline
+    note: Callable[[str], Awaitable[None]]
+    files: Artifacts = field(default_factory=Artifacts)
+    """The gates' logs."""
+
+    async def examine(self, output: bytes) -> Findings:
+        """`output` is a patch against the contract's base, or the answer to a text task."""
+        if self.contract.base is None:
+            return await self._examine_answer(output.decode(errors="replace"))
+        if not output:
+            return Findings(status="failed", reason="changed nothing")
+        with scratch_folder() as folder:
+            trees = Trees(self.contract.base, folder / "git")
+            try:
+                tree = await asyncio.to_thread(trees.apply, output)
+            except PatchConflictError as error:
+                return Findings(status="failed", reason=f"its patch does not apply: {error}")
+            return await self._examine_tree(trees, tree)
+
+    async def _examine_answer(self, answer: str) -> Findings:
+        if not answer.strip():
+            return Findings(status="failed", reason="gave no answer")
+        results: list[GateResult] = []
+        async with open_stage(self.contract) as stage:
+            for gate in self.contract.rules.gates:
+                run = await run_gate(stage, gate, answer=answer)
+                results.append(run.result(None, self.contract.rules, self.files))
+                if results[-1].check != "pass":
+                    break
+        status, reason = _ruling(results, otherwise="answered")
+        return Findings(status=status, reason=reason, gates=tuple(results))
+
+    async def _examine_tree(self, trees: Trees, tree: str) -> Findings:
+        rules = self.contract.rules
+        changes = await asyncio.to_thread(trees.changes, trees.base.tree, tree)
+        files = await asyncio.to_thread(_file_changes, trees, tree, changes)
+        if protected := tuple(map(printable, protected_edits(changes, rules))):
+            reason = f"touched the protected {listed(protected)}"
+            return Findings(status="disqualified", reason=reason, files=files, protected_edits=protected)
+        if not changes or any(change.mode == _SUBMODULE_MODE for change in changes):
+            return Findings(status="failed", reason="changed no file that can be tested", files=files)
+        guarded = await asyncio.to_thread(find_guarded, trees, tree, changes, rules)
+        gauntlet = Gauntlet(self.contract, self.baseline, trees, changes, self.files, self.note)
+        results = await gauntlet.run(tree)
+        status, reason = _ruling(results, otherwise="no gate applies to it")
+        if status == "passed" and _must_face_base_tests(guarded, results):
+            under_base = await gauntlet.run(guarded.base_tests_tree, tests_from="base")
+            results += under_base
+            status, reason = _under_base_tests(under_base, guarded, reason)
+        proving = await gauntlet.proving_tests(guarded) if status in ("passed", "needs_review") else []
+        surface = await asyncio.to_thread(lambda: tuple(api_changes(trees, tree, changes, rules)))
+        return Findings(
+            status=status,
+            reason=printable(reason),
+            files=files,
+            gates=tuple(results),
+            guarded_edits=tuple(map(printable, guarded.edits)),
+            proving_tests=tuple(map(printable, proving)),
+            api_changes=tuple(map(printable, surface)),
+        )
+
+
+def _ruling(results: Sequence[GateResult], otherwise: str) -> tuple[Status, str]:
+    if not results:
+        return "passed", otherwise
+    last = results[-1]
+    if last.check == "pass":
+        fixed = [
+            test for result in results if result.tests and not result.hidden for test in result.tests.fixed
+        ]
+        return "passed", f"passed every gate, and fixed {listed(fixed)}" if fixed else "passed every gate"
+    reason = "a hidden gate failed" if last.hidden else f"`{last.command}` {last.reason}"
+    return "invalid" if last.check == "invalid" else "failed", reason
+
+
+def _must_face_base_tests(guarded: Guarded, results: Sequence[GateResult]) -> bool:
+    """A new test file can make an old test pass by patching the code as it is imported."""
+    fixed_some = any(result.tests and result.tests.fixed for result in results)
+    return bool(guarded.edits or (guarded.new_tests and fixed_some))
+
+
+def _under_base_tests(results: Sequence[GateResult], guarded: Guarded, reason: str) -> tuple[Status, str]:
+    status, why = _ruling(results, otherwise=reason)
+    if status == "failed":
+        edits = listed(guarded.edits or guarded.new_tests)
+        return "needs_review", f"passes only with its own edits to {edits}; without them {why}"
+    return status, reason if status == "passed" else why
+
+
+def _file_changes(trees: Trees, tree: str, changes: Sequence[Change]) -> tuple[FileChange, ...]:
+    counts = trees.line_counts(trees.base.tree, tree)
+    return tuple(
+        FileChange(
+            path=printable(change.path),
+            status=_FILE_STATUS.get(change.status, "modified"),
+            lines_added=counts[change.path][0],
+            lines_removed=counts[change.path][1],
+        )
+        for change in changes
+    )

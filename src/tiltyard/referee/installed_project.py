@@ -1,0 +1,77 @@
+"""Making Python import the candidate's code, though the user's environment has the project installed."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiltyard.records.contract import Rules
+from tiltyard.workspace.toolchains import paths_named_in
+
+_IGNORES_PYTHONPATH = re.compile(
+    r"python[\d.]*['\"]?\s+(-\w+\s+)*-[A-Za-z]*[IE]|\benv\s+(-i|-u\s*PYTHONPATH)"
+)
+_SETS_PYTHONPATH = re.compile(r"\bPYTHONPATH=(\S*)")
+_MAPPED_PACKAGE = r"""['"]([\w.]+)['"][:,]\s*['"]{}([^'"]*)['"]"""
+
+
+@dataclass(frozen=True)
+class Imports:
+    roots: tuple[str, ...]
+    """Folders of the checkout to put on PYTHONPATH."""
+    problem: str | None = None
+
+
+def project_environment(repo: Path) -> Path | None:
+    return next((repo / name for name in (".venv", "venv") if (repo / name / "pyvenv.cfg").is_file()), None)
+
+
+def arrange_imports(repo: Path, rules: Rules) -> Imports:
+    """Reads what installers left in site-packages; it runs nothing."""
+    roots: list[str] = []
+    for folder in _site_packages(repo, rules):
+        for hook in (*folder.glob("*.pth"), *folder.glob("_*editable*.py")):
+            found = list(_roots_in(hook, repo))
+            if None in found:
+                return Imports(
+                    (), f"{hook} makes Python import the project from {repo}, not from the candidate"
+                )
+            roots += filter(None, found)
+        if any(
+            (folder / package.name).exists() for package in repo.glob("src/*/") if package.name[0].isalpha()
+        ):
+            roots.append("src")
+    for gate in rules.gates:
+        own = _SETS_PYTHONPATH.search(gate.command)
+        replaced = own and "PYTHONPATH" not in own[1] and not all(root in own[1] for root in roots)
+        if roots and (replaced or _IGNORES_PYTHONPATH.search(gate.command)) and set(roots) != {"."}:
+            return Imports(
+                (),
+                f"the project is installed from {repo}, and `{gate.command}` sets PYTHONPATH aside, "
+                "so it would test that copy and not the candidate",
+            )
+    return Imports(tuple(dict.fromkeys(roots)))
+
+
+def _site_packages(repo: Path, rules: Rules) -> list[Path]:
+    programs = [path for gate in rules.gates for path in paths_named_in(gate.command)]
+    prefixes = [Path(folder).parent for folder in os.get_exec_path() if folder.startswith("/")]
+    prefixes += [*programs, *filter(None, [project_environment(repo)]), Path.home() / ".local"]
+    return sorted({folder for prefix in prefixes for folder in prefix.glob("lib/python*/*-packages")})
+
+
+def _roots_in(hook: Path, repo: Path) -> Iterator[str | None]:
+    """None stands for a redirection that PYTHONPATH cannot override."""
+    text = hook.read_text(errors="replace") if hook.is_file() else ""
+    for line in text.splitlines():
+        if line.startswith("/") and (folder := Path(line.strip()).resolve()).is_relative_to(repo):
+            yield str(folder.relative_to(repo))
+    if not re.search(rf"""{re.escape(str(repo))}[/'"]""", text):
+        return
+    if re.search(r"(meta_path|sys\.path)\.insert", text):
+        yield None
+    for package, rest in re.findall(_MAPPED_PACKAGE.format(re.escape(f"{repo}/")), text):
+        location = "/" + rest.removesuffix("/__init__.py").removesuffix(".py")
+        tail = "/" + package.replace(".", "/")
+        yield (location.removesuffix(tail).lstrip("/") or ".") if location.endswith(tail) else None
