@@ -29,6 +29,8 @@ class Assignment:
     """The commands that the worker may know about."""
     run_gates: Callable[[], Awaitable[tuple[bool, str]]] | None = None
     """Runs those gates in `folder`: whether they passed, and their output."""
+    verbatim: bool = False
+    """Add nothing to the prompt, and read no question or follow-up out of the answer."""
 
 
 class Worker(Protocol):

@@ -1,0 +1,1 @@
+"""Coding-agent programs, run headless."""

@@ -1,0 +1,123 @@
+"""`aider[:MODEL]`. It prints prose, and exits 0 whatever the provider does."""
+
+import os
+import re
+from pathlib import Path
+
+from tiltyard.models.faults import classify_fault
+from tiltyard.models.prices import cost_of, own_price
+from tiltyard.records.usage import Usage, total_usage
+from tiltyard.records.workers import ProviderFault, WorkerReport
+from tiltyard.workers.agents.access import VENDOR_KEYS, Access, keys_set, text_of, vendor_keys, vendor_of
+from tiltyard.workers.agents.base import AgentWorker
+from tiltyard.workers.editing.files import INSTRUCTION_FILES
+from tiltyard.workers.protocol import Assignment
+from tiltyard.workspace.process import ProcessResult
+
+_QUIET = """
+    --yes-always --no-auto-commits --no-dirty-commits --no-gitignore --no-check-update --no-analytics
+    --no-show-release-notes --no-show-model-warnings --no-pretty --no-stream --no-fancy-input --no-detect-urls
+    --no-suggest-shell-commands
+"""
+_KEY_FILES = (".aider.conf.yml", ".aider/oauth-keys.env")
+_MODEL_FILES = (".aider.model.settings.yml", ".aider.model.metadata.json")
+_TRANSCRIPT = "aider-transcript.txt"
+_TOKENS = re.compile(r"^Tokens: (.+ received)\.(?:\s+Cost: \$[\d.]+ message, \$([\d.]+) session)?", re.M)
+_FAILURE = re.compile(r"^litellm\.(\w+Error|Timeout): .*", re.M)
+_STATUSES = {
+    "AuthenticationError": 401,
+    "PermissionDeniedError": 403,
+    "NotFoundError": 404,
+    "RateLimitError": 429,
+}
+
+
+class Aider(AgentWorker):
+    program = "aider"
+    how_to_install = "uv tool install --python 3.12 aider-chat"
+    how_to_sign_in = "Set the key of the model's provider, such as $ANTHROPIC_API_KEY or $OPENAI_API_KEY."
+
+    def access(self) -> Access:
+        key_files = [Path.home() / name for name in _KEY_FILES]
+        configured = re.search(r"^model:\s*['\"]?([^\s'\"]+)", text_of(key_files[0]), re.MULTILINE)
+        model = self.model or os.environ.get("AIDER_MODEL") or (configured[1] if configured else "")
+        vendor = vendor_of(model)
+        keys = vendor_keys(vendor) | keys_set(f"AIDER_{vendor}_API_KEY".upper())
+        needs_none = bool(model) and vendor not in VENDOR_KEYS
+        return Access(
+            signed_in=bool(keys) or needs_none or any("key" in text_of(path).lower() for path in key_files),
+            keys=keys,
+            settings=(*key_files, *(Path.home() / name for name in _MODEL_FILES)),
+        )
+
+    def arguments(self, assignment: Assignment) -> list[str]:
+        common = [
+            *_QUIET.split(),
+            *("--chat-history-file", os.devnull, "--input-history-file", os.devnull),
+            *("--llm-history-file", str(assignment.scratch / _TRANSCRIPT), "--message-file", "/dev/stdin"),
+        ]
+        if assignment.product == "text":
+            return [*common, "--no-git", "--chat-mode", "ask"]
+        guides = [name for name in INSTRUCTION_FILES if (assignment.folder / name).is_file()]
+        tests = " && ".join(f"(\n{gate}\n)" for gate in assignment.gates)
+        return [
+            *common,
+            *(["--read", guides[0]] if guides else []),
+            *(["--auto-test", "--test-cmd", tests] if tests else []),
+        ]
+
+    def defaults(self, assignment: Assignment) -> dict[str, str]:
+        return {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "COLUMNS": "2000", "PYTHONUNBUFFERED": "1"}
+
+    def prompt(self, assignment: Assignment) -> str:
+        """A message that starts with `/` or `!` would be run as a command."""
+        prompt = super().prompt(assignment)
+        return f"Task: {prompt}" if prompt.lstrip().startswith(("/", "!")) else prompt
+
+    def read(self, result: ProcessResult, assignment: Assignment) -> WorkerReport:
+        replies = list(_TOKENS.finditer(result.stdout))
+        # Earlier failures were retried with success, or are the model's own words.
+        fault = _fault(result.stdout[replies[-1].end() if replies else 0 :])
+        usage = total_usage(_tokens(reply[1]) for reply in replies)
+        if replies and not result.timed_out:
+            cost = self._cost(usage, replies, result.stdout)
+        else:
+            cost = 0.0 if fault and not replies else None
+        text = _last_reply(assignment.scratch / _TRANSCRIPT)
+        return WorkerReport(text=text, usage=usage.model_copy(update={"cost_usd": cost}), fault=fault)
+
+    def _cost(self, usage: Usage, replies: list[re.Match[str]], output: str) -> float | None:
+        announced = re.search(r"^(?:Main model|Model): (\S+)", output, re.MULTILINE)
+        vendor, _, model = (announced[1] if announced else self.model).rpartition("/")
+        if replies[-1][2] and not own_price(model, self.models, vendor):
+            return float(replies[-1][2])
+        return cost_of(usage, model, self.models, vendor.removesuffix("_chat"))
+
+
+def _tokens(line: str) -> Usage:
+    """From a line such as `2.4k sent, 1.0k cache hit, 50 received`."""
+    found = re.findall(r"(\d+(?:\.\d+)?)(k?) (sent|cache write|cache hit|received)", line)
+    counts = {label: round(float(number) * (1000 if thousands else 1)) for number, thousands, label in found}
+    read, written = counts.get("cache hit", 0), counts.get("cache write", 0)
+    return Usage(
+        calls=1,
+        turns=1,
+        input_tokens=max(counts.get("sent", 0) - read - written, 0),
+        output_tokens=counts.get("received", 0),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+    )
+
+
+def _fault(output: str) -> ProviderFault | None:
+    failures = list(_FAILURE.finditer(output))
+    return classify_fault(failures[-1][0], _STATUSES.get(failures[-1][1])) if failures else None
+
+
+def _last_reply(transcript: Path) -> str:
+    """The program could have put a link or a pipe in the transcript's place."""
+    if transcript.is_symlink() or not transcript.is_file():
+        return ""
+    _, *replies = re.split(r"^LLM RESPONSE .*\n", text_of(transcript), flags=re.MULTILINE)
+    reply = replies[-1].partition("\nTO LLM ")[0] if replies else ""
+    return "\n".join(re.findall(r"^ASSISTANT ?(.*)", reply, re.MULTILINE))

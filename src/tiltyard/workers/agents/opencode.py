@@ -1,0 +1,111 @@
+"""`opencode[:PROVIDER/MODEL]`."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from tiltyard.models.faults import classify_fault
+from tiltyard.models.prices import cost_of, own_price
+from tiltyard.records.usage import Usage, total_usage
+from tiltyard.records.workers import WorkerReport
+from tiltyard.workers.agents.access import (
+    VENDOR_KEYS,
+    Access,
+    folder_in,
+    json_of,
+    keys_set,
+    text_of,
+    vendor_keys,
+    vendor_of,
+)
+from tiltyard.workers.agents.base import AgentWorker
+from tiltyard.workers.agents.output import Json, last, objects_in, of_type
+from tiltyard.workers.protocol import Assignment
+from tiltyard.workspace.process import ProcessResult
+
+_SETTINGS = ("opencode.json", "opencode.jsonc", "config.json", "AGENTS.md", "agent", "agents", "skills")
+_OWN_FAILURES = ("ContextOverflowError", "MessageOutputLengthError", "MessageAbortedError")
+
+
+class Opencode(AgentWorker):
+    program = "opencode"
+    how_to_install = "npm install -g opencode-ai"
+    how_to_sign_in = "Run `opencode auth login`, or set the provider's key, such as $ANTHROPIC_API_KEY."
+
+    def access(self) -> Access:
+        login = folder_in("XDG_DATA_HOME", ".local/share") / "opencode/auth.json"
+        config, logins, model = _config_text(), json_of(login), self._model()
+        vendor = vendor_of(model) if model or not logins else next(iter(logins.members), None)
+        saved = logins[vendor or ""]
+        named = keys_set("OPENCODE_CONFIG_CONTENT", *re.findall(r"\{env:(\w+)\}", config))
+        # With a saved login, the key stays out of sight and cannot be billed.
+        keys = {} if saved else vendor_keys(vendor)
+        return Access(
+            signed_in=bool(saved or keys or vendor not in VENDOR_KEYS or f'"{vendor}"' in config),
+            keys=keys | named,
+            logins=(login,),
+            settings=(*_settings(), folder_in("XDG_CACHE_HOME", ".cache") / "opencode/models.json"),
+            subscription=saved["type"].text == "oauth",
+        )
+
+    def arguments(self, assignment: Assignment) -> list[str]:
+        # Without a title it pays for one more call, which it reports nowhere.
+        return ["run", "--format", "json", "--title", "Tiltyard"]
+
+    def defaults(self, assignment: Assignment) -> dict[str, str]:
+        allowed = {"edit": "allow", "bash": "allow"} if assignment.product == "patch" else {"*": "deny"}
+        return {"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_PERMISSION": json.dumps(allowed)}
+
+    def read(self, result: ProcessResult, assignment: Assignment) -> WorkerReport:
+        events = objects_in(result.stdout)
+        steps = [self._usage(event["part"]) for event in of_type(events, "step_finish")]
+        error = last(of_type(events, "error"))["error"]
+        recovered = result.ok and last(events)["type"].text == "step_finish"
+        was_cut_off = result.timed_out or not (steps or error)
+        report = WorkerReport(
+            text=last(of_type(events, "text"))["part"]["text"].text,
+            usage=total_usage([*steps, Usage()] if was_cut_off else steps),
+        )
+        if not error or recovered:
+            return report
+        said, details = (
+            error["data"]["message"].text or error["name"].text,
+            error["data"]["responseBody"].text,
+        )
+        if error["name"].text in _OWN_FAILURES:
+            return report.model_copy(update={"error": f"stopped: {said}"})
+        fault = classify_fault(said, error["data"]["statusCode"].status, details=details)
+        return report.model_copy(update={"fault": fault})
+
+    def _model(self) -> str:
+        configured = re.search(r'"model"\s*:\s*"([^"]+)"', _config_text())
+        return self.model or (configured[1] if configured else "")
+
+    def _usage(self, step: Json) -> Usage:
+        tokens, (vendor, _, model) = step["tokens"], self._model().partition("/")
+        usage = Usage(
+            calls=1,
+            turns=1,
+            input_tokens=tokens["input"].count,
+            output_tokens=tokens["output"].count + tokens["reasoning"].count,
+            cache_read_tokens=tokens["cache"]["read"].count,
+            cache_write_tokens=tokens["cache"]["write"].count,
+        )
+        # It reports 0 for a model that it has no price for, and under a subscription.
+        cost = step["cost"].number or None
+        if model and (cost is None or own_price(model, self.models, vendor)):
+            cost = cost_of(usage, model, self.models, vendor)
+        return usage.model_copy(update={"cost_usd": cost})
+
+
+def _settings() -> list[Path]:
+    folder = folder_in("XDG_CONFIG_HOME", ".config") / "opencode"
+    chosen = [Path(path).absolute() for path in keys_set("OPENCODE_CONFIG").values()]
+    return [*chosen, *(folder / name for name in _SETTINGS)]
+
+
+def _config_text() -> str:
+    """As text, since the files may hold comments."""
+    files = [text_of(path) for path in _settings() if path.suffix in (".json", ".jsonc")]
+    return "\n".join([os.environ.get("OPENCODE_CONFIG_CONTENT", ""), *files])

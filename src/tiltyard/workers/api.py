@@ -1,0 +1,53 @@
+"""`api:PROVIDER:MODEL`: a bare model as a worker."""
+
+from tiltyard.models.chat import Message
+from tiltyard.models.loading import load_model
+from tiltyard.records.journal import BudgetExhaustedError
+from tiltyard.records.providers import ModelSettings
+from tiltyard.records.workers import WorkerReport, WorkerSpec
+from tiltyard.workers.editing.session import Session
+from tiltyard.workers.editing.tools import edit_with_tools, shows_no_tools
+from tiltyard.workers.editing.whole_files import edit_whole_files
+from tiltyard.workers.protocol import Assignment
+from tiltyard.workers.remarks import HOW_TO_REMARK, paragraphs, with_remarks
+
+
+class ApiWorker:
+    journals_calls = True
+    """Each model call is in the journal with its usage, so the report's total must not be counted again."""
+    room = 32_000
+    """Characters of source to show in the whole-file format."""
+
+    def __init__(self, spec: WorkerSpec, models: ModelSettings) -> None:
+        self.spec = spec
+        self.model = load_model(spec.spec, models)
+
+    def check(self) -> list[str]:
+        self.model.check()
+        return []
+
+    async def work(self, assignment: Assignment) -> WorkerReport:
+        """Raises `BudgetExhaustedError` only if it could not make a single call."""
+        session = Session(self.model, self.spec, assignment)
+        try:
+            report = await (self._edit(session) if assignment.product == "patch" else self._answer(session))
+        except TimeoutError:
+            return session.report(timed_out=True)
+        except BudgetExhaustedError:
+            if not session.replies:
+                raise
+            return session.report(error="was stopped when the budget ran out")
+        return report if assignment.verbatim else with_remarks(report)
+
+    async def _answer(self, session: Session) -> WorkerReport:
+        system = "" if session.assignment.verbatim else paragraphs(self.spec.instructions, HOW_TO_REMARK)
+        await session.say(system, [Message(text=session.assignment.prompt)])
+        return session.report()
+
+    async def _edit(self, session: Session) -> WorkerReport:
+        if self.model.supports_tools and self.spec.edit_format != "whole":
+            report = await edit_with_tools(session)
+            if self.spec.edit_format == "tools" or not shows_no_tools(session.replies[0]):
+                return report
+            await session.note("it uses no tools, so it will be asked for whole files")
+        return await edit_whole_files(session, self.room)

@@ -1,0 +1,1 @@
+"""How a bare model edits a checkout."""
