@@ -1,0 +1,30 @@
+"""An agent program as judge, for those who have a subscription and no key."""
+
+from tiltyard.judging.judges.protocol import TIMEOUT_SECONDS, Answer
+from tiltyard.judging.questions import Question
+from tiltyard.records.journal import Journal, paid_call
+from tiltyard.records.providers import ModelSettings
+from tiltyard.records.workers import WorkerSpec
+from tiltyard.workers.answering import answer_prompt
+from tiltyard.workers.loading import load_worker
+
+
+class AgentJudge:
+    """Each call is a fresh session in an empty folder, so it cannot see whose work it is judging."""
+
+    shortens = True
+
+    def __init__(self, spec: str, models: ModelSettings) -> None:
+        self.spec = spec
+        self._models = models
+
+    def check(self) -> None:
+        load_worker(WorkerSpec(name="judge", spec=self.spec), self._models).check()
+
+    async def answer(self, question: Question, journal: Journal, key: str) -> Answer:
+        return await paid_call(journal, key, Answer, lambda: self._run(question), lambda answer: answer.usage)
+
+    async def _run(self, question: Question) -> Answer:
+        report = await answer_prompt(self.spec, self._models, question.prompt(), timeout=TIMEOUT_SECONDS)
+        error = "the judge ran out of time" if report.timed_out else report.error
+        return Answer(text=report.text, usage=report.usage, error=error, fault=report.fault)

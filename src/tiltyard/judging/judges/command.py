@@ -1,0 +1,59 @@
+"""`cmd:COMMAND`: a command that reads a request as JSON on stdin, and prints its reply."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from tiltyard.config.secrets import redact
+from tiltyard.judging.judges.protocol import TIMEOUT_SECONDS, Answer
+from tiltyard.judging.questions import Question
+from tiltyard.records.journal import Journal, paid_call
+from tiltyard.records.providers import ModelSettings
+from tiltyard.records.workers import WorkerSpec
+from tiltyard.workers.command import RESULT_VARIABLE, CommandWorker, crash_of
+from tiltyard.workers.result_file import read_result
+from tiltyard.workspace.process import run_process
+
+
+class CommandJudge:
+    """It is the user's own program and runs no candidate's code, so it runs as they would run it."""
+
+    shortens = False
+
+    def __init__(self, spec: str, models: ModelSettings) -> None:
+        self.spec = spec
+        self._program = CommandWorker(WorkerSpec(name="judge", spec=spec), models)
+
+    def check(self) -> None:
+        self._program.check()
+
+    async def answer(self, question: Question, journal: Journal, key: str) -> Answer:
+        return await paid_call(journal, key, Answer, lambda: self._run(question), lambda answer: answer.usage)
+
+    async def _run(self, question: Question) -> Answer:
+        with tempfile.TemporaryDirectory(prefix="tiltyard-judge-") as scratch:
+            result_path = Path(scratch, "result.json")
+            result = await run_process(
+                self._program.command,
+                cwd=Path.cwd(),
+                env={**os.environ, RESULT_VARIABLE: str(result_path)},
+                timeout=TIMEOUT_SECONDS,
+                stdin=json.dumps(_request(question)) + "\n",
+            )
+            usage = read_result(result_path).usage.model_copy(update={"calls": 1})
+        crash = "ran out of time" if result.timed_out else crash_of(result)
+        return Answer(text=redact(result.stdout), usage=usage, error=crash and redact(f"the judge {crash}"))
+
+
+def _request(question: Question) -> dict[str, object]:
+    return {
+        "kind": question.form.kind,
+        "task": question.task,
+        "first": question.first,
+        "second": question.second,
+        "criterion": question.criterion.model_dump(include={"id", "name", "description"}),
+        "note": question.note,
+        "reask": question.reask,
+        "instructions": question.form.instructions,
+    }
