@@ -14,6 +14,10 @@ def sign_test(wins: int, losses: int) -> float:
     return float(betainc(wins, losses + 1, 0.5))
 
 
+def two_sided_sign_test(wins: int, losses: int) -> float:
+    return min(1.0, 2 * sign_test(max(wins, losses), min(wins, losses)))
+
+
 def non_inferiority_test(wins: int, losses: int, pairs: int, margin: float) -> float:
     """Tango's one-sided p-value against "(wins - losses) / pairs is at or below -margin"."""
     return NormalDist().cdf(-_tango_score(wins, losses, pairs, -margin)) if pairs else 1.0

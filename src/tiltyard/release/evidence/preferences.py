@@ -55,6 +55,13 @@ class Vote:
         words = name_key(self.reason[:80])
         return next((reason for reason in _TIE_REASONS if words.startswith(reason)), "unstated")
 
+    @property
+    def judge_identity(self) -> str:
+        versions = {"version": self.judge_version, "rubric": self.rubric_version}
+        return ", ".join(
+            [self.judge, *(f"{name} {value}" for name, value in versions.items() if value)]
+        ).strip(", ")
+
     def problem(self, code: str, reason: str) -> Problem:
         return Problem(case_id=self.case_id, reason=reason, code=code, file=self.file, line=self.line or None)
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from tiltyard.records.base import Record
 from tiltyard.release.evidence.columns import Array, Labels, Texts
 from tiltyard.release.terms import Problem, Role
+from tiltyard.tables.limits import MAX_CELL_CHARACTERS
+from tiltyard.tables.text import read_text
 
 UNKNOWN_SIDE = -1
 LEFT_OUT = -2  # a row of a variant that is not being compared
@@ -59,6 +62,21 @@ class Results:
         case_id, line = self.cell("case_id", row), int(self.line[row]) or None
         return Problem(case_id=case_id, reason=reason, code=code, file=self.path(row), line=line, owner=owner)
 
+    def output(self, row: int) -> str | None:
+        """The stored output, or the file that `output_ref` names. None where neither was kept."""
+        if text := self.cell("output", row):
+            return text
+        if reference := self.cell("output_ref", row):
+            return _referenced(Path(self.path(row)).parent.resolve(), reference)
+        return "" if "output" in self.texts and not self.errored[row] else None
+
+    def output_hash(self, row: int) -> str:
+        """Empty where the output is not known."""
+        if stated := self.cell("output_hash", row):
+            return stated
+        output = self.output(row)
+        return "" if output is None else text_hash(output)
+
     def content_hash(self) -> str:
         """Of what the rows say, so that it survives a rename or a change of line endings or separator."""
         digest = hashlib.sha256(self.side.tobytes())
@@ -79,3 +97,16 @@ class Results:
             else:
                 digest.update(column)
         return digest.hexdigest()
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.replace("\r\n", "\n").strip().encode(errors="replace")).hexdigest()[:16]
+
+
+def _referenced(folder: Path, reference: str) -> str | None:
+    """A results file can come from anyone, so it may point only inside its own folder."""
+    try:
+        path = (folder / reference).resolve()
+        return read_text(path, MAX_CELL_CHARACTERS) if path.is_relative_to(folder) else None
+    except (OSError, ValueError):
+        return None

@@ -13,7 +13,7 @@ from tiltyard.release.policy.model import Policy
 from tiltyard.tables.cells import cell_text, name_key
 from tiltyard.tables.reader import merged, missing_column
 
-_GROUPS = ("check.", "reason.", "owner.", "slice.", "variant.")
+_GROUPS = ("check.", "reason.", "owner.", "event.", "checker.", "slice.", "variant.")
 _VARIABLES = "variables"
 
 

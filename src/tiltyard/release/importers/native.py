@@ -12,6 +12,7 @@ from tiltyard.tables.reader import named_columns
 
 _CHECK_GROUPS = ("checks", "blocking_checks", "check")
 _OUTCOME_KEYS = ("outcome", "status", "result", "pass", "passed")
+_DETAILS = ("owner", "event", "checker")
 _KEPT_WHOLE = ("trace", "output", "input", "error")
 
 
@@ -67,7 +68,6 @@ def _add_outcome(row: FlatRow, check: str, value: Any) -> None:
     if isinstance(value, Mapping):
         outcome = next((value[key] for key in _OUTCOME_KEYS if key in value), None)
         add_check(row, check, cell_text(outcome), value.get("reason"))
-        if value.get("owner"):
-            row[f"owner.{name_key(check)}"] = cell_text(value["owner"])
+        row |= {f"{part}.{name_key(check)}": cell_text(value[part]) for part in _DETAILS if part in value}
     else:
         add_check(row, check, cell_text(value))

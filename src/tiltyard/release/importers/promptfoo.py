@@ -56,6 +56,7 @@ def _row(record: Mapping[str, Any], settings: Mapping[Any, Any]) -> FlatRow:
             for name, value in flattened("variant", settings.get(label) or {}).items()
         },
         "variant.provider": label,
+        "variant.model": cell_text(provider.get("id")),
         "variant.prompt": cell_text(prompt.get("label")),
         "column": str(record["promptIdx"]),
         "description": cell_text(case.get("description")),

@@ -28,7 +28,7 @@ def batched(rows: Iterable[tuple[int, FlatRow]]) -> Iterator[tuple[Columns, Sequ
     while stretch := list(islice(remaining, BATCH_ROWS)):
         names = dict.fromkeys(name for _, row in stretch for name in row)
         yield (
-            {name: [row.get(name, "") for _, row in stretch] for name in names},
+            {name: _encodable([row.get(name, "") for _, row in stretch]) for name in names},
             [line for line, _ in stretch],
         )
 
@@ -50,6 +50,13 @@ def add_check(row: FlatRow, name: str, outcome: str, reason: object = None) -> N
         row[f"check.{key}"] = outcome
         if reason and _severity(outcome) > Outcome.PASS:
             row[f"reason.{key}"] = cell_text(reason)
+
+
+def _encodable(cells: list[str]) -> list[str]:
+    """JSON can spell half of a surrogate pair, which no report could print."""
+    if all(map(str.isascii, cells)):
+        return cells
+    return [cell.encode(errors="backslashreplace").decode() for cell in cells]
 
 
 def _severity(word: str) -> Outcome:

@@ -50,6 +50,12 @@ class Claim(Record):
             raise ValueError("non_inferiority needs a margin above 0, and superiority takes none")
         return self
 
+    def __str__(self) -> str:
+        relation = (
+            "is better" if self.test == "superiority" else f"is not worse by {100 * self.margin:g} points"
+        )
+        return f"{self.metric} {relation}"
+
 
 class Judging(Record):
     maximum_reversal_rate: Share | None = None

@@ -1,0 +1,1 @@
+"""The replay test between two batches of decisions."""

@@ -1,0 +1,48 @@
+"""Everything that a verdict rests on, read from files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tiltyard.records.base import fingerprint
+from tiltyard.release.checks.running import Checker
+from tiltyard.release.evidence.cases import Cases
+from tiltyard.release.evidence.load import Reading, load_results
+from tiltyard.release.evidence.preferences import COLUMNS, Preferences, load_preferences
+from tiltyard.release.evidence.rechecking import with_checks
+from tiltyard.release.policy.load import load_policy
+from tiltyard.release.policy.model import Policy
+
+
+@dataclass(frozen=True)
+class Evidence:
+    policy: Policy
+    cases: Cases
+    preferences: Preferences | None = None
+
+    @cached_property
+    def policy_hash(self) -> str:
+        return fingerprint(self.policy)
+
+    @cached_property
+    def hash(self) -> str:
+        """Moves with any result, vote or rule. An approval is bound to it."""
+        votes = self.preferences and sorted(
+            [getattr(vote, column) for column in COLUMNS] for vote in self.preferences.all_votes()
+        )
+        return fingerprint([self.cases.results.content_hash(), votes, self.policy_hash])
+
+
+def gather(
+    files: Sequence[Path],
+    policy_path: Path,
+    preferences: Sequence[Path] = (),
+    reading: Reading | None = None,
+    *,
+    trust: bool = False,
+) -> Evidence:
+    """Reads the files, and runs the checks that the policy defines on the stored outputs."""
+    policy = load_policy(policy_path, trust=trust)
+    results = with_checks(load_results(files, policy, reading), Checker(policy.checks, policy_path.parent))
+    return Evidence(policy, Cases(results), load_preferences(preferences) if preferences else None)

@@ -1,0 +1,81 @@
+"""Runs the checks that a policy defines on stored results."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from tiltyard.release.checks.running import Checker
+from tiltyard.release.checks.subject import CheckResult, Subject
+from tiltyard.release.evidence.columns import LabelCollector, Labels
+from tiltyard.release.evidence.results import Results
+from tiltyard.release.terms import OUTCOME_NAMES, SIDES, Outcome, Role
+
+_ROLES: tuple[Role, ...] = ("agent", "instrumentation", "evaluation", "release")
+_DETAILS = ("reason", "owner", "event", "checker")
+
+
+def subject_of(results: Results, row: int) -> Subject:
+    variables = results.cell("vars", row)
+    return Subject(
+        case_id=results.cell("case_id", row),
+        side=SIDES[results.side[row]],
+        input=results.cell("input", row),
+        output=results.output(row),
+        stored_trace=results.cell("trace", row),
+        variables=json.loads(variables) if variables.startswith("{") else {},
+    )
+
+
+def recorded(results: Results, check: str, row: int) -> CheckResult:
+    """What the results say of one check on one row."""
+    outcome = OUTCOME_NAMES[results.checks[check][row]] if check in results.checks else "invalid"
+    reason, owner, event, checker = (results.cell(f"{part}.{check}", row) for part in _DETAILS)
+    by_default: Role | None = "agent" if outcome == "fail" else "evaluation" if outcome == "invalid" else None
+    return CheckResult(
+        outcome=outcome,
+        reason=reason,
+        owner=next((role for role in _ROLES if role == owner), by_default),
+        event=int(event) if event.isdecimal() else None,
+        checker=checker,
+    )
+
+
+def with_checks(results: Results, checker: Checker) -> Results:
+    if not checker.names:
+        return results
+    checks, labels, texts = dict(results.checks), dict(results.labels), dict(results.texts)
+    for check in checker.names:
+        found = asyncio.run(_column(results, checker, check))
+        checks[check] = np.array([OUTCOME_NAMES.index(result.outcome) for result in found], np.int8)
+        texts.pop(f"reason.{check}", None)
+        labels |= _details(check, found)
+    return replace(results, checks=checks, labels=labels, texts=texts)
+
+
+async def _column(results: Results, checker: Checker, check: str) -> list[CheckResult]:
+    return [await _current(results, checker, check, row) for row in range(len(results))]
+
+
+async def _current(results: Results, checker: Checker, check: str, row: int) -> CheckResult:
+    """A result from this very version stands, since it saw the output before redaction."""
+    known = recorded(results, check, row)
+    if results.side[row] < 0 or results.errored[row] or known.checker == checker.identity(check):
+        return known
+    subject = subject_of(results, row)
+    from_elsewhere = check in results.checks and not known.checker
+    nothing_stored = subject.output is None and not subject.stored_trace
+    if from_elsewhere and (nothing_stored or results.checks[check][row] == Outcome.FAIL):
+        return known
+    return await checker.run(check, subject)
+
+
+def _details(check: str, found: list[CheckResult]) -> Mapping[str, Labels]:
+    columns = {}
+    for part in _DETAILS:
+        collector = LabelCollector()
+        collector.add(0, [str(getattr(result, part) or "") for result in found])
+        columns[f"{part}.{check}"] = collector.finish(len(found))
+    return columns
