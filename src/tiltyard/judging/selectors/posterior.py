@@ -61,7 +61,7 @@ class Posterior:
         self._covariances[:, size, size] = self._variances[:, _BIAS]
         # One row for each observation so far: who took part and with what sign, and what it taught.
         self._loadings = np.zeros((0, size + 1))
-        self._contexts = np.zeros((0, 3))
+        self._contexts = np.zeros((0, 2))
         self._whitening = np.zeros((count, 0, 0))
         self._gains = np.zeros((count, 0, size + 1))
         self._shifts, self._shrinks = np.zeros((count, 0)), np.zeros((count, 0))
@@ -72,22 +72,21 @@ class Posterior:
             total = scores.first + scores.second - 2 * TYPICAL_SCORE
             self._update(first, second, criterion, total, is_sum=True, is_verdict=False)
 
-    def belief(self) -> tuple[Floats, Floats, float]:
-        """The qualities' means and covariance, and the position bias, averaged over the hypotheses."""
+    def belief(self) -> tuple[Floats, Floats]:
+        """The qualities' means and covariance, averaged over the hypotheses."""
         odds = np.exp(self._log_odds - self._log_odds.max())
         odds /= odds.sum()
         means = odds @ self._means
         apart = self._means - means
         covariance = np.tensordot(odds, self._covariances, 1) + (apart.T * odds) @ apart
-        return means[:-1], covariance[:-1, :-1], float(means[-1])
+        return means[:-1], covariance[:-1, :-1]
 
     def _update(
         self, first: int, second: int, criterion: int, value: float, *, is_sum: bool, is_verdict: bool
     ) -> None:
         loading = np.zeros(self._size + 1)
         loading[[first, second, -1]] = (1, 1, 0) if is_sum else (1, -1, 1)
-        pair = 0 if is_sum else (first - second) / abs(first - second) * (2**first + 2**second)
-        self._make_room(loading, (criterion, pair, is_sum))
+        self._make_room(loading, (criterion, is_sum))
         prior = self._variances[:, :_TERMS] @ self._overlaps()
         past = (self._whitening[:, :-1, :-1] @ prior[:, :-1, None])[:, :, 0]
         explained = past * self._shrinks
@@ -111,7 +110,7 @@ class Posterior:
         self._shifts = np.column_stack([self._shifts, shift])
         self._shrinks = np.column_stack([self._shrinks, shrink])
 
-    def _make_room(self, loading: Floats, context: tuple[float, float, float]) -> None:
+    def _make_room(self, loading: Floats, context: tuple[int, bool]) -> None:
         self._loadings = np.vstack([self._loadings, loading])
         self._contexts = np.vstack([self._contexts, context])
         self._whitening = np.pad(self._whitening, ((0, 0), (0, 1), (0, 1)))
@@ -119,7 +118,7 @@ class Posterior:
 
     def _overlaps(self) -> Floats:
         """For each term, how much of it the newest observation shares with every observation."""
-        criteria, pairs, sums = self._contexts.T
+        criteria, sums = self._contexts.T
         merits = self._loadings[:, :-1] @ self._loadings[-1, :-1]
         same_criterion = criteria == criteria[-1]
         slots = self._loadings[:, -1] * self._loadings[-1, -1]
@@ -140,9 +139,9 @@ def _verdict_step(
     """The same for a verdict, which only says in what range the margin fell: match its first two moments."""
     spread, edge = np.sqrt(variance), _TIE_MARGIN * prior_spread
     if value == 0:
-        return _score_step(0, expected, variance + edge**2 / 3)[:2] + (
-            np.log(cdfs((edge - expected) / spread) - cdfs((-edge - expected) / spread) + 1e-6),
-        )
+        shift, shrink, _ = _score_step(0, expected, variance + edge**2 / 3)
+        chance = cdfs((edge - expected) / spread) - cdfs((-edge - expected) / spread)
+        return shift, shrink, np.log(chance + 1e-6)
     sign = np.sign(value)
     lead = np.maximum(sign * expected / spread, -4)
     chance = cdfs(lead)

@@ -1,0 +1,122 @@
+"""Driving a selector with a judge: the cap on calls, the warm cache, and the re-asks."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tiltyard.judging.asking import Heard, ask_again, ask_once
+from tiltyard.judging.judges.protocol import Judge
+from tiltyard.judging.questions import Question
+from tiltyard.judging.replies import read_scores
+from tiltyard.judging.selectors.protocol import Selector
+from tiltyard.records.journal import BudgetExhaustedError, Journal
+from tiltyard.records.judging import Comparison, Job, Rubric, Scores, Stop
+from tiltyard.records.usage import Usage
+
+
+@dataclass
+class CappedJournal:
+    """Every request passes through a journal, so a cap here also counts re-asks and retries."""
+
+    journal: Journal
+    limit: int | None = None
+    calls: int = 0
+    refused: Stop | None = None
+
+    async def begin(self, key: str) -> str | None:
+        if self.limit is not None and self.calls >= self.limit:
+            self.refused = "call_limit"
+            raise BudgetExhaustedError(f"the limit of {self.limit} judge calls is reached")
+        self.calls += 1
+        try:
+            return await self.journal.begin(key)
+        except BudgetExhaustedError:
+            self.calls -= 1
+            self.refused = "budget"
+            raise
+
+    async def finish(self, key: str, result: str, usage: Usage) -> None:
+        await self.journal.finish(key, result, usage)
+
+    async def note(self, key: str, text: str) -> None:
+        await self.journal.note(key, text)
+
+
+@dataclass
+class Contest:
+    task: str
+    texts: Sequence[str]
+    rubric: Rubric
+    judge: Judge
+    journal: CappedJournal
+    concurrency: int = 1
+    comparisons: list[Comparison] = field(default_factory=list)
+    judge_down: bool = False
+
+    @property
+    def cut_short(self) -> Stop | None:
+        return "judge_down" if self.judge_down else self.journal.refused
+
+    async def play(self, selector: Selector) -> None:
+        while not self.cut_short and (jobs := selector.next_jobs()):
+            for comparison in await self.compare(jobs):
+                selector.observe(comparison.job, comparison.scores)
+
+    async def compare(self, jobs: Sequence[Job]) -> list[Comparison]:
+        """In the order of `jobs`, without those that the limits left no room for."""
+        heard: dict[Job, Heard[Scores]] = {}
+        for wave in self._waves(jobs):
+            await self._send(wave, heard)
+        made = []
+        for job in filter(heard.__contains__, jobs):
+            last = heard[job]
+            if not self.judge_down:
+                last = await ask_again(
+                    last, self.judge, self._question(job), read_scores, self.journal, _key(job)
+                )
+            made.append(
+                Comparison(
+                    job=job, scores=last.value, problem=last.problem, replies=last.replies, usage=last.usage
+                )
+            )
+        self.comparisons += made
+        return made
+
+    def _waves(self, jobs: Sequence[Job]) -> list[Sequence[Job]]:
+        """A prefix is cached only once a call has finished: first the task's, then each pair's."""
+        openers = list({job.shown: job for job in reversed(jobs)}.values())
+        warming = set(openers)
+        first, rest = ([job for job in jobs if (job in warming) == wanted] for wanted in (True, False))
+        return [first, rest] if self.comparisons else [first[:1], first[1:], rest]
+
+    async def _send(self, wave: Sequence[Job], heard: dict[Job, Heard[Scores]]) -> None:
+        waiting = iter(wave)
+
+        async def send_in_turn() -> None:
+            for job in waiting:
+                if self.judge_down:
+                    return
+                try:
+                    heard[job] = await ask_once(
+                        self.judge, self._question(job), read_scores, self.journal, _key(job)
+                    )
+                except BudgetExhaustedError:
+                    continue  # A later job may have a stored reply, which costs nothing.
+                self.judge_down |= heard[job].judge_down
+
+        if self.concurrency == 1:
+            return await send_in_turn()
+        senders = [asyncio.ensure_future(send_in_turn()) for _ in wave[: self.concurrency]]
+        try:
+            await asyncio.gather(*senders)
+        finally:
+            for sender in senders:
+                sender.cancel()
+
+    def _question(self, job: Job) -> Question:
+        first, second = (self.texts[index] for index in job.shown)
+        return Question(self.task, first, second, self.rubric.criteria[job.criterion], self.rubric.note)
+
+
+def _key(job: Job) -> str:
+    return f"{job.phase}/{job.a}-{job.b}-c{job.criterion}-r{job.rep}"
