@@ -32,7 +32,7 @@ def _blocks(reply: str) -> Iterator[tuple[str, str, str]]:
         if not (opening := _OPENING.fullmatch(line)):
             heading = line.strip() or heading
             continue
-        body = []
+        body: list[str] = []
         for inner in lines:
             if inner.rstrip().startswith(opening[1]) and not inner.strip("` \t"):
                 yield heading, opening[2], "".join(body)

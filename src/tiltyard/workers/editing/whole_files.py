@@ -48,7 +48,7 @@ async def edit_whole_files(session: Session, room: int) -> WorkerReport:
 def _prompt(task: str, failure: str, names: list[str], shown: dict[str, str], room: int) -> str:
     """Small models attend most to what comes last, so that is the likeliest file to change."""
     others = shortened("\n".join(name for name in names if name not in shown), room // 16)
-    order = sorted(reversed(shown), key=lambda name: not _TEST_NAME.search(name))
+    order = sorted(shown, key=lambda name: bool(_TEST_NAME.search(name)))[::-1]
     return paragraphs(
         others and f"Files that are not shown (name one to see it):\n{others}",
         failure,

@@ -1,0 +1,8 @@
+"""Where install.sh puts things."""
+
+from tests.support.needs import PROJECT
+
+LIVE = PROJECT / ".tools" / "live"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+PROGRAMS = ("claude", "codex", "gemini", "opencode", "aider")
