@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,6 +43,13 @@ def write_file(path: Path, text: str) -> None:
         raise UsageError(
             "unwritable", f"Cannot write {path}: {error.strerror}.", "Choose another path."
         ) from None
+
+
+def require_not_an_input(path: Path, inputs: Iterable[Path]) -> None:
+    if path.resolve() in {other.resolve() for other in inputs}:
+        raise UsageError(
+            "overwrites_input", f"{path} is one of the files being read.", "Choose another path."
+        )
 
 
 def _described(fault: ErrorDetails, model: type[BaseModel]) -> str:

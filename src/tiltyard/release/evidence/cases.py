@@ -23,6 +23,7 @@ class Cases:
         self.slot: Array = 2 * self.of_row + np.maximum(results.side, 0)
         self.repeats = self.total(None)
         self.repeats[0] = 0
+        self.present: Array = (self.repeats[:, 0] > 0) | (self.repeats[:, 1] > 0)
         self.complete: Array = (self.repeats[:, 0] > 0) & (self.repeats[:, 1] > 0)
 
     def __len__(self) -> int:
@@ -91,7 +92,7 @@ class Cases:
                     for name in [label] if prefix + label in whole_names else split_items(label):
                         parts[prefix + name].append(cases)
         if fallback:
-            sliced = self.greatest(self.results.label("slice").codes).any(axis=1)
+            sliced = self.greatest(self.results.label("slice").codes).sum(axis=1)
             for case_id, label in fallback.items():
                 if (case := self.index.get(case_id)) and not sliced[case]:
                     for name in split_items(label):

@@ -93,9 +93,9 @@ class Results:
                     add(packed)
             elif isinstance(column, Labels):
                 add("\0".join(column.names))
-                digest.update(column.codes)
+                digest.update(column.codes.tobytes())
             else:
-                digest.update(column)
+                digest.update(column.tobytes())
         return digest.hexdigest()
 
 

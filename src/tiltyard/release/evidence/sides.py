@@ -40,8 +40,8 @@ def with_sides(
         raise UsageError("ambiguous_sides", f"The results hold the variants {_listed(results)}.", _BY_NAME)
     raise UsageError(
         "one_side",
-        f"{results.files[0].path} has no 'side' column and holds one variant, so there is nothing to compare.",
-        "Add a side column (champion or challenger), or give two files: the champion's, then the challenger's.",
+        f"{results.files[0].path} has no 'side' column and holds only one variant.",
+        "Add a side column, or give two files: the champion's, then the challenger's.",
     )
 
 

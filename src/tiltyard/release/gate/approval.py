@@ -4,7 +4,9 @@ from datetime import date
 from pathlib import Path
 
 from tiltyard.errors import Exit, TiltyardError, UsageError
+from tiltyard.release.documents import read_record
 from tiltyard.release.gate.record import Approval, Comparison
+from tiltyard.release.policy.model import Policy
 from tiltyard.release.terms import EXIT_CODES, Verdict
 
 
@@ -55,6 +57,16 @@ def with_approval(comparison: Comparison, approval: Approval) -> Comparison:
         return comparison.model_copy(update={"verdict": "promote", "approval": approval, "slices": slices})
     warning = f"The approval of {approval.approved_on} does not apply: {obstacle}."
     return comparison.model_copy(update={"warnings": (*comparison.warnings, warning)})
+
+
+def with_approval_on_file(
+    comparison: Comparison, policy: Policy, policy_path: Path, named: Path | None
+) -> Comparison:
+    """The approval named, or else the one beside the policy if there is one."""
+    path = named or approval_path(policy_path)
+    if not named and not path.is_file():
+        return comparison
+    return with_approval(comparison, policy.redactor().record(read_record(path, Approval)))
 
 
 def _holds(comparison: Comparison) -> tuple[str, ...]:

@@ -66,7 +66,7 @@ def check_table(
         moves[outcomes.any(axis=1) & ~pairs.paired] = Move.INVALID
         if key in gates:
             moves[~gates[key]] = Move.NOT_APPLICABLE
-        moves[~cases.repeats.any(axis=1)] = Move.NOT_APPLICABLE
+        moves[~cases.present] = Move.NOT_APPLICABLE
         table[key] = CheckColumn(key, names.get(key, key), gates.get(key, nowhere), outcomes, moves)
     return table
 

@@ -28,7 +28,7 @@ class Pairs:
 
 
 def pair(cases: Cases, policy: Policy, findings: Findings) -> Pairs:
-    sound = cases.repeats.any(axis=1)
+    sound = cases.present.copy()
     for fault in find_faults(cases):
         gravity = _gravity(fault.code, policy)
         first, more = fault.problems[0], len(fault.problems) - 1

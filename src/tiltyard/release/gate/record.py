@@ -92,7 +92,7 @@ class Tally(Record):
 
 
 class Measure(Record):
-    """Both sides on the same `pairs`. `change` is a ratio for cost and score, and a difference for latency."""
+    """Both sides on the same `pairs`. `change` is a difference for latency, and else a ratio of totals."""
 
     pairs: int
     champion: float | None = None

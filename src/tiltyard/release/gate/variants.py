@@ -39,10 +39,10 @@ def variant_warnings(variants: Mapping[Side, Variant], cases: Cases, paired: Arr
     if "model" in before | after:
         differing.discard("provider")
     if len(differing) > 1:
-        yield f"The variants differ in {', '.join(sorted(differing))}: no result can be put down to one of them."
+        yield f"The variants differ in {', '.join(sorted(differing))} at once: the cause of a change is unclear."
     for side, variant in variants.items():
         if variant.reused_rows:
-            yield f"{variant.reused_rows:,} of the {side}'s {variant.rows:,} outputs are reused from an earlier run."
+            yield f"{variant.reused_rows:,} of the {side}'s {variant.rows:,} outputs are reused, not fresh."
     if _outputs_identical(cases, paired):
         yield "Both sides' outputs are identical on every case. The likely cause is a shared cache."
 

@@ -35,7 +35,7 @@ def compare(evidence: Evidence, today: date | None = None) -> Comparison:
     judging = assess_judging(preferences, policy.judging, findings)
     measurer = Measurer(cases, pairs, policy.confidence)
     assessor = Assessor(policy, pairs.paired, table, decisions, measurer, findings)
-    whole = assessor.assess(None, np.flatnonzero(cases.repeats.any(axis=1)), policy)
+    whole = assessor.assess(None, np.flatnonzero(cases.present), policy)
     scopes = {name: assessor.assess(name, slices[name], policy.slices.get(name, Rules())) for name in slices}
     moves, moved = transitions(cases, pairs.paired, table.values(), decisions, measurer.means)
     variants = describe_variants(cases.results, policy)
@@ -50,7 +50,7 @@ def compare(evidence: Evidence, today: date | None = None) -> Comparison:
         cases=len(whole.members),
         pairs=whole.pairs,
         has_preferences=preferences is not None,
-        open_reviews=tuple(cases.ids[case] for case in np.flatnonzero(decisions.codes == REVIEW)),
+        open_reviews=tuple(cases.ids[case] for case in np.flatnonzero(decisions.codes == REVIEW).tolist()),
         excused=violations.excused,
         waivers=violations.waivers,
         claims=tuple(claim for scope in (whole, *scopes.values()) for claim in scope.claims),
