@@ -1,1 +1,29 @@
 """Tiltyard races workers on a task, referees them, and learns who should get the next one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tiltyard.errors import TiltyardError as TiltyardError
+    from tiltyard.judging.ranking import rank as rank
+    from tiltyard.routing.router import Router as Router
+    from tiltyard.runs.library import arun as arun
+    from tiltyard.runs.library import run as run
+    from tiltyard.runs.state import Run as Run
+
+# Imported on first use, so that the command line starts quickly.
+_HOMES = {
+    "Router": "routing.router",
+    "Run": "runs.state",
+    "TiltyardError": "errors",
+    "arun": "runs.library",
+    "rank": "judging.ranking",
+    "run": "runs.library",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tiltyard' has no attribute {name!r}")
+    return getattr(import_module(f"tiltyard.{_HOMES[name]}"), name)

@@ -20,7 +20,7 @@ class Evidence(Record, Generic[R]):
 
 
 class Job(Record, Generic[R]):
-    """Holds names of keys, never their values. An executor may move the contract's base to another machine."""
+    """Holds names of keys, never their values. An executor may move its base to another machine."""
 
     contract: Contract
     capabilities: tuple[str, ...] = ()

@@ -67,7 +67,9 @@ def progress(text: object, style: str = "dim") -> None:
     console(stderr=True).print(plain(text, style), soft_wrap=True)
 
 
-def warn(text: object) -> None:
+@cache
+def warn(text: str) -> None:
+    """Each warning is given once."""
     progress(f"warning: {text}", "yellow")
 
 

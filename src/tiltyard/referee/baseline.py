@@ -81,7 +81,7 @@ def _describe_failure(run: GateRun, reason: str, rules: Rules) -> str:
         note += " All must pass; name any that are unrelated to the task with --known-failure."
     if missing := _MISSING_IMPORT.search(run.process.output):
         note += (
-            f" It cannot import {missing[1] or missing[2]}. If that is a dependency, the failure is unrelated "
-            "to the task: provide it with --setup or --copy."
+            f" It cannot import {missing[1] or missing[2]}. If that is a dependency, the failure is "
+            "unrelated to the task: provide it with --setup or --copy."
         )
     return note

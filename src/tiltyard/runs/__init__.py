@@ -1,1 +1,1 @@
-"""The task loop: route, attempt, decide."""
+"""The task loop: route, attempt, referee, decide. Its whole state is in the ledger."""

@@ -59,7 +59,7 @@ class Checkout:
             self.provided.add(path)
 
     def forget_edits(self) -> None:
-        """Leave what setup did to tracked files, such as a lock file, out of the patch, unless it changes again."""
+        """Keep what setup did to tracked files, such as a lock file, out of the patch."""
         self._set_up = {path: _content(self.path / path) for path in self.modified()}
 
     def capture(self) -> str:

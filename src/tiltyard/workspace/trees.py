@@ -60,6 +60,14 @@ class Trees:
             raise PatchConflictError(error.stderr) from error
         return git.text("write-tree")
 
+    def contains(self, patch: bytes) -> bool:
+        """Whether the base already has all that the patch does."""
+        try:
+            self._staging(self.base.tree).run("apply", "--cached", "--check", "--reverse", stdin=patch)
+        except GitError:
+            return False
+        return True
+
     def patch(self, old: str, new: str) -> bytes:
         return self.git.run("diff-tree", "-r", "-p", "--binary", "--full-index", "-M", old, new)
 

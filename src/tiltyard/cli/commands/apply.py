@@ -1,0 +1,60 @@
+"""`tiltyard apply`: the only command that changes the user's files."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from tiltyard.cli import options as flags
+from tiltyard.cli.output import RUN_PANEL, JsonOption, LedgerOption, can_prompt, print_json, say, say_next
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=RUN_PANEL)
+def apply(
+    run: flags.RunArgument = "last",
+    attempt: flags.AttemptOption = None,
+    commit: Annotated[bool, typer.Option("--commit", help="Commit the patch, and nothing else.")] = False,
+    branch: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Commit it on a new branch, and leave your files alone."),
+    ] = None,
+    rebase: Annotated[
+        bool, typer.Option("--rebase", help="Start a task that redoes it on today's files.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Preview the winner's patch and apply it. If the checkout has moved, the gates run again first."""
+    from tiltyard.cli.sessions import named_run
+    from tiltyard.cli.starting import start_run
+    from tiltyard.runs.applying import Delivery, apply_run, rebase_plan
+
+    preview = None if as_json else partial(_preview, ask=can_prompt(as_json) and not yes)
+    with named_run(run, ledger) as named:
+        if rebase:
+            start_run(
+                rebase_plan(named.run, named.ledger, named.home, attempt), named.home, ledger, as_json=as_json
+            )
+        how = Delivery(commit=commit, branch=branch, confirm=preview)
+        applied = named.drive(partial(apply_run, project=named.home, attempt=attempt, how=how), live=False)
+    if as_json:
+        details = applied.model_dump(mode="json") if applied else {"paths": []}
+        print_json({"run_id": named.row.run_id, "applied": True, "already_applied": not applied, **details})
+        return
+    if applied is None:
+        say("The checkout already has this patch.")
+    else:
+        place = f" on the branch {branch}" if branch else ""
+        committed = f", as commit {applied.commit[:10]}{place}" if applied.commit else ""
+        say(f"Applied to {', '.join(applied.paths)}{committed}.", "green")
+    say_next(f"git switch {branch}" if branch else "git show" if commit else "git diff")
+
+
+def _preview(patch: bytes, *, ask: bool) -> bool:
+    from tiltyard.cli.views.patches import show_patch
+
+    show_patch(patch.decode(errors="replace"))
+    return not ask or typer.confirm("Apply this patch?", default=True)

@@ -1,0 +1,96 @@
+"""Commands that only show: `runs`, `show` and `diff`."""
+
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tiltyard.cli import options as flags
+from tiltyard.cli.output import EVIDENCE_PANEL, JsonOption, LedgerOption, print_json, say, say_next
+from tiltyard.errors import UsageError
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=EVIDENCE_PANEL)
+def runs(
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 50,
+    before: Annotated[str | None, typer.Option(metavar="RUN", help="List those older than this one.")] = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List runs, newest first."""
+    from tiltyard.cli.views.run_list import show_runs
+    from tiltyard.config.project import Project
+    from tiltyard.ledger.run_index import list_runs
+    from tiltyard.ledger.store import Ledger
+
+    with Ledger.of(Project.find(), ledger) as opened:
+        rows = list_runs(opened, limit=limit + 1, before=before)
+    following = rows[limit - 1].run_id if len(rows) > limit else None
+    if as_json:
+        print_json({"runs": [asdict(row) for row in rows[:limit]], "next": following})
+    else:
+        show_runs(rows[:limit], following)
+
+
+@app.command(rich_help_panel=EVIDENCE_PANEL)
+def show(
+    run: flags.RunArgument = "last",
+    attempt: Annotated[
+        str | None, typer.Option(metavar="ID", help="Show this attempt's prompt, log and gate output.")
+    ] = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a run: its attempts, the decision, and why."""
+    from tiltyard.cli.sessions import named_run
+    from tiltyard.cli.views.run import show_attempt
+    from tiltyard.runs.state import attempt_json
+
+    with named_run(run, ledger) as named:
+        if attempt is None:
+            named.mode().show(named, as_json)
+            return
+        found, text = named.run.attempt(attempt), named.ledger.text
+        if as_json:
+            logs = {
+                "log": text(found.log_id),
+                "gate_logs": [text(gate.log_id) for gate in found.findings.gates],
+            }
+            print_json({**attempt_json(found), "prompt": text(found.prompt_id), **logs})
+        else:
+            show_attempt(found, named.ledger)
+            say_next(f"tiltyard diff {named.row.run_id} --attempt {found.attempt_id}")
+
+
+@app.command(rich_help_panel=EVIDENCE_PANEL)
+def diff(
+    run: flags.RunArgument = "last",
+    attempt: flags.AttemptOption = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the winner's patch or answer. Into a pipe or a file it goes byte for byte."""
+    from tiltyard.cli.sessions import named_run
+    from tiltyard.cli.views.patches import show_patch
+    from tiltyard.cli.views.run import next_command
+
+    with named_run(run, ledger) as named:
+        state = named.run
+        if not (reference := attempt or state.leading_attempt_id):
+            fix = f"Name an attempt with --attempt; `tiltyard show {state.run_id}` lists them."
+            raise UsageError("no_winner", f"The run {state.run_id} has no winner.", fix)
+        found = state.attempt(reference)
+        output = named.ledger.artifact(found.output_id) if found.output_id else b""
+    text = output.decode(errors="replace")
+    if as_json:
+        print_json(
+            {"run_id": state.run_id, "attempt_id": found.attempt_id, "worker": found.worker, "diff": text}
+        )
+    elif sys.stdout.isatty():
+        show_patch(text) if state.plan.contract.base else say(text)
+        say_next(next_command(state))
+    else:
+        sys.stdout.buffer.write(output)

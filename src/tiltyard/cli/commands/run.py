@@ -1,0 +1,78 @@
+"""`tiltyard run`: the main job."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tiltyard.cli import options as flags
+from tiltyard.cli.output import RUN_PANEL, JsonOption, LedgerOption, TrustOption
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=RUN_PANEL)
+def run(
+    task: Annotated[str, typer.Argument(help="What is wanted. `-` reads it from stdin.")],
+    workers: flags.WorkerOption = None,
+    tournament: Annotated[bool, typer.Option("--tournament", help="Race every worker.")] = False,
+    attempts: Annotated[
+        int | None, typer.Option(metavar="N", help="Race this many attempts, with the workers in rotation.")
+    ] = None,
+    kind: Annotated[str | None, typer.Option(help="The kind of task, such as `bugfix`.")] = None,
+    text: Annotated[bool, typer.Option("--text", help="The task ends in an answer, not a patch.")] = False,
+    judge: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="Who ranks the attempts that pass.")
+    ] = None,
+    budget: flags.BudgetOption = None,
+    timeout: flags.TimeoutOption = None,
+    concurrency: flags.ConcurrencyOption = None,
+    gates: flags.GateOption = None,
+    hidden_gates: flags.HiddenGateOption = None,
+    hidden_files: flags.HiddenFilesOption = None,
+    setup: flags.SetupOption = None,
+    copies: flags.CopyOption = None,
+    protect: flags.ProtectOption = None,
+    allow: flags.AllowOption = None,
+    known_failures: flags.KnownFailureOption = None,
+    no_sandbox: flags.NoSandboxOption = False,
+    apply: Annotated[bool, typer.Option("--apply", help="Apply the winner to the checkout.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Run the gates on the base, and stop before any worker.")
+    ] = False,
+    executor: flags.ExecutorOption = None,
+    ledger: LedgerOption = None,
+    trust: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a task to workers, and let the referee admit one result. Your checkout is not touched."""
+    from tiltyard.cli.starting import start_run
+    from tiltyard.config.project import Project
+    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning import plan_run
+
+    options = RunOptions(
+        workers=workers or (),
+        tournament=tournament,
+        attempts=attempts,
+        kind=kind,
+        text=text,
+        judge=judge,
+        budget=budget,
+        timeout=timeout,
+        concurrency=concurrency,
+        gates=gates or (),
+        hidden_gates=hidden_gates or (),
+        hidden_files=hidden_files,
+        setup=setup or (),
+        copies=copies or (),
+        protect=protect or (),
+        allow=allow or (),
+        known_failures=known_failures or (),
+        sandbox=not no_sandbox,
+        executor=executor,
+        trust=trust,
+    )
+    project = Project.find()
+    plan = plan_run(sys.stdin.read() if task == "-" else task, project, options)
+    start_run(plan, project, ledger, as_json=as_json, apply=apply, dry_run=dry_run)

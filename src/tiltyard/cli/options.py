@@ -1,0 +1,56 @@
+"""The flags that the commands which run workers have in common."""
+
+from typing import Annotated
+
+import typer
+
+_REFEREE = "Referee"
+
+
+def _repeatable(flag: str, metavar: str, meaning: str, panel: str | None = _REFEREE) -> object:
+    return typer.Option(flag, metavar=metavar, help=f"{meaning} Repeatable.", rich_help_panel=panel)
+
+
+Many = list[str] | None
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of one, or `last`.")]
+AttemptOption = Annotated[
+    str | None,
+    typer.Option("--attempt", metavar="ID", help="An attempt's id or worker, in place of the winner."),
+]
+WorkerOption = Annotated[
+    Many, _repeatable("--worker", "NAME=SPEC", "A worker, or a configured one's name.", None)
+]
+GateOption = Annotated[Many, _repeatable("--gate", "CMD", "A command that must pass.")]
+HiddenGateOption = Annotated[Many, _repeatable("--hidden-gate", "CMD", "A gate that workers are not shown.")]
+HiddenFilesOption = Annotated[
+    str | None,
+    typer.Option(
+        "--hidden-files",
+        metavar="DIR",
+        help="Files laid over the checkout for hidden gates.",
+        rich_help_panel=_REFEREE,
+    ),
+]
+SetupOption = Annotated[Many, _repeatable("--setup", "CMD", "A command that prepares each checkout.")]
+CopyOption = Annotated[Many, _repeatable("--copy", "PATH", "An ignored file or folder to copy in.")]
+ProtectOption = Annotated[Many, _repeatable("--protect", "GLOB", "Touching these paths disqualifies.")]
+AllowOption = Annotated[Many, _repeatable("--allow", "GLOB", "Tests and test settings that may be edited.")]
+KnownFailureOption = Annotated[Many, _repeatable("--known-failure", "TEST", "A test that may go on failing.")]
+NoSandboxOption = Annotated[
+    bool, typer.Option("--no-sandbox", help="Run workers and gates unconfined.", rich_help_panel=_REFEREE)
+]
+BudgetOption = Annotated[
+    float | None, typer.Option("--budget", metavar="USD", help="Start nothing new past this.")
+]
+TimeoutOption = Annotated[
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", help="For each attempt; running past it fails."),
+]
+ConcurrencyOption = Annotated[
+    int | None, typer.Option("--concurrency", metavar="N", min=1, help="Attempts at a time.")
+]
+ExecutorOption = Annotated[
+    str | None,
+    typer.Option("--executor", metavar="ADDRESS", help="Run on a Ray cluster, as in ray://HOST:10001."),
+]

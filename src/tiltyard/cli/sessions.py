@@ -1,0 +1,77 @@
+"""Opening the run that a command names, and driving it while the user watches."""
+
+import asyncio
+import contextlib
+import importlib
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn, TypeVar
+
+from tiltyard.cli.output import finish, print_json
+from tiltyard.cli.views.run import show_run
+from tiltyard.cli.views.watching import watching
+from tiltyard.config.project import Project
+from tiltyard.ledger.run_index import RunRow, find_run
+from tiltyard.ledger.store import Ledger
+from tiltyard.runs.session import Session, Venue, open_session
+from tiltyard.runs.state import Run
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class NamedRun:
+    project: Project
+    ledger: Ledger
+    row: RunRow
+
+    @property
+    def run(self) -> Run:
+        return Run.load(self.ledger, self.row.run_id)
+
+    @property
+    def home(self) -> Project:
+        """The checkout that the run belongs to, wherever the command was typed."""
+        return Project.find(self.row.repo) if Path(self.row.repo).is_dir() else self.project
+
+    def mode(self) -> ModuleType:
+        """The module in `cli.modes` with `show` and `resume` for this sort of run."""
+        return importlib.import_module(f"tiltyard.cli.modes.{self.row.mode}")
+
+    def drive(self, step: Callable[[Session], Awaitable[T]], *, live: bool = True) -> T:
+        return drive_watched(self.ledger, self.row.run_id, step, live=live)
+
+
+@contextlib.contextmanager
+def named_run(reference: str, ledger_url: str | None) -> Iterator[NamedRun]:
+    project = Project.find()
+    with Ledger.of(project, ledger_url) as ledger:
+        yield NamedRun(project, ledger, find_run(ledger, reference, repo=str(project.root)))
+
+
+def drive_watched(
+    ledger: Ledger, run_id: str, step: Callable[[Session], Awaitable[T]], *, live: bool = True
+) -> T:
+    """A step that prompts cannot share the terminal with the `live` table."""
+
+    async def in_session() -> T:
+        with watching(live) as watcher:
+            async with open_session(Venue(ledger, watcher), run_id) as session:
+                watcher.follow(session.run)
+                return await step(session)
+
+    return asyncio.run(in_session())
+
+
+def print_run(run: Run, ledger: Ledger, as_json: bool) -> None:
+    if as_json:
+        print_json(run.to_json())
+    else:
+        show_run(run, ledger)
+
+
+def conclude(run: Run, ledger: Ledger, as_json: bool) -> NoReturn:
+    print_run(run, ledger, as_json)
+    finish(run.exit_code)

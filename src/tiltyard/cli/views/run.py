@@ -1,0 +1,127 @@
+"""A run in the terminal: the attempts, the decision and why, and what to do next."""
+
+import shlex
+
+from tiltyard.cli.output import console, new_table, plain, say, say_next, warn
+from tiltyard.cli.views.patches import show_patch
+from tiltyard.cli.views.run_list import VERDICT_STYLES
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.evidence import Attempt, Status
+from tiltyard.records.runs import Applied, Decision, RunReopened
+from tiltyard.records.usage import Usage, dollars
+from tiltyard.referee.per_test import listed
+from tiltyard.runs.state import Run
+
+STATUS_MARKS: dict[Status, tuple[str, str]] = {
+    "passed": ("✓", "green"),
+    "failed": ("✗", "red"),
+    "disqualified": ("⊘", "red"),
+    "needs_review": ("?", "yellow"),
+    "asked": ("?", "yellow"),
+    "invalid": ("!", "magenta"),
+}
+_REASON_CHARACTERS = 400
+
+
+def show_run(run: Run, ledger: Ledger, *, with_next: bool = True) -> None:
+    say(f"Run {run.run_id} ({run.plan.kind}): {run.plan.task.splitlines()[0][:100]}", "bold")
+    if run.attempts:
+        _show_attempts(run)
+    for start in run.pending:
+        say(f"{start.attempt_id} {start.worker}: not finished", "dim")
+    if ruling := run.ruling:
+        _show_decision(run, ruling, ledger)
+    else:
+        say("Unfinished.", "yellow")
+    say(f"Spent: {cost_of(run.usage)}", "dim")
+    if with_next:
+        say_next(next_command(run))
+
+
+def cost_of(usage: Usage) -> str:
+    return dollars(usage.cost_usd) + (" notional" if usage.notional else "")
+
+
+def next_command(run: Run) -> str:
+    ruling, run_id = run.ruling, run.run_id
+    if ruling is None:
+        return f"tiltyard resume {run_id}"
+    if ruling.verdict == "admit":
+        if run.plan.contract.base is None or run.latest(Applied, since=RunReopened):
+            return f"tiltyard feedback {run_id} --accept"
+        return f"tiltyard apply {run_id}"
+    if ruling.needs == "review":
+        edits = run.attempt(ruling.about[0]).findings.guarded_edits
+        return f"tiltyard recheck {run_id} " + " ".join(f"--allow {shlex.quote(path)}" for path in edits)
+    if ruling.needs == "budget":
+        return f"tiltyard resume {run_id} --budget USD"
+    if ruling.verdict in ("ask", "split"):
+        return f"tiltyard answer {run_id} " + ("yes" if ruling.needs in ("approval", "tests") else '"..."')
+    if ruling.verdict == "rerun":
+        return f"tiltyard resume {run_id} --retry"
+    return _after_rejection(run)
+
+
+def show_attempt(attempt: Attempt, ledger: Ledger) -> None:
+    say(f"{attempt.attempt_id} {attempt.worker} ({attempt.worker_spec}): {attempt.status}", "bold")
+    say(f"{attempt.reason}\nConfinement: {attempt.confinement}. Cost: {cost_of(attempt.usage)}.")
+    sections = {"Prompt": ledger.text(attempt.prompt_id), "Worker's log": ledger.text(attempt.log_id)}
+    for gate in attempt.findings.gates:
+        sections[f"$ {gate.command} ({gate.tests_from}'s tests): {gate.reason}"] = ledger.text(gate.log_id)
+    for title, text in sections.items():
+        say(f"\n{title}", "bold")
+        say(text.strip() or "(empty)")
+
+
+def _show_attempts(run: Run) -> None:
+    table = new_table("", "worker", "status", "time", "cost", "change", "evidence")
+    for attempt in run.attempts:
+        (mark, style), files = STATUS_MARKS[attempt.status], attempt.findings.files
+        added, removed = sum(file.lines_added for file in files), sum(file.lines_removed for file in files)
+        table.add_row(
+            plain(attempt.attempt_id, "dim"),
+            plain(attempt.worker, "bold" if attempt.attempt_id == run.winner_attempt_id else ""),
+            plain(f"{mark} {attempt.status}", style),
+            f"{attempt.seconds:.1f} s",
+            cost_of(attempt.usage),
+            f"+{added} -{removed}" if files else "",
+            plain(_evidence(attempt)),
+        )
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    console().print(table)
+
+
+def _evidence(attempt: Attempt) -> str:
+    findings = attempt.findings
+    flaky = [test for gate in findings.gates if gate.tests for test in gate.tests.flaky]
+    extras = {"proved by": findings.proving_tests, "flaky": flaky, "follow-up": attempt.follow_ups}
+    notes = [f"{label}: {listed(items)}" for label, items in extras.items() if items]
+    return "\n".join([attempt.reason[:_REASON_CHARACTERS], *notes])
+
+
+def _show_decision(run: Run, ruling: Decision, ledger: Ledger) -> None:
+    for warning in ruling.warnings:
+        warn(warning)
+    say(f"{ruling.verdict.upper()}: {ruling.reason}", f"bold {VERDICT_STYLES[ruling.verdict]}")
+    if ruling.needs == "review":
+        attempt = run.attempt(ruling.about[0])
+        show_patch(ledger.text(attempt.output_id), only=attempt.findings.guarded_edits)
+    if ruling.winner_attempt_id and run.plan.contract.base is None:
+        say(f"\n{ledger.text(run.attempt(ruling.winner_attempt_id).output_id)}\n")
+    if ruling.question:
+        say(ruling.question)
+    if ruling.needs == "approval":
+        say(f"Read it with `tiltyard diff {run.run_id} --attempt {ruling.about[0]}`.", "dim")
+    for subtask in ruling.subtasks:
+        say(f"  - {subtask}")
+
+
+def _after_rejection(run: Run) -> str:
+    """An attempt that fixed tests and broke none may have been held back by unrelated failures alone."""
+    for attempt in run.round:
+        tests = attempt.findings.gates[-1].tests if attempt.findings.gates else None
+        if tests and tests.fixed and 0 < len(tests.still_failing) <= 10 and not tests.broken:
+            flags = " ".join(f"--known-failure {shlex.quote(test)}" for test in tests.still_failing)
+            return f"tiltyard recheck {run.run_id} {flags}   (if those are unrelated to the task)"
+    return f"tiltyard show {run.run_id} --attempt {run.attempts[-1].attempt_id}"

@@ -1,0 +1,148 @@
+"""Bringing an admitted patch into the user's checkout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
+from tiltyard.config.project import Project
+from tiltyard.errors import NeedsPersonError, UsageError
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.base import printable
+from tiltyard.records.contract import Snapshot
+from tiltyard.records.evidence import Attempt
+from tiltyard.records.runs import Applied
+from tiltyard.runs.entries import RunPlan
+from tiltyard.runs.session import Session, current_person
+from tiltyard.runs.state import Run
+from tiltyard.workspace import delivery
+from tiltyard.workspace.guard import scratch_folder
+from tiltyard.workspace.snapshot import head_commit, take_snapshot
+from tiltyard.workspace.trees import PatchConflictError, Trees
+
+RUN_TRAILER = "Tiltyard-Run"
+_SUBJECT_CHARACTERS = 72
+
+
+@dataclass(frozen=True)
+class Delivery:
+    commit: bool = False
+    branch: str | None = None
+    confirm: Callable[[bytes], bool] | None = None
+    """Shown the patch as it would land, and may call it off."""
+
+
+async def apply_run(
+    session: Session, project: Project, *, attempt: str | None = None, how: Delivery | None = None
+) -> Applied | None:
+    """All of the patch lands or none of it. None if the checkout already has it."""
+    how, chosen = how or Delivery(), applicable_attempt(session.run, attempt)
+    patch, current, head = session.output_of(chosen.attempt_id), take_snapshot(project), head_commit(project)
+    base = session.run.plan.contract.base
+    moved = base is None or current.tree != base.tree
+    with scratch_folder() as folder:
+        trees = Trees(current, folder / "git")
+        target = _merged(trees, patch, session.run.run_id)
+        if target == current.tree:
+            return None
+        patch = trees.patch(current.tree, target)
+        paths = [change.path for change in trees.changes(current.tree, target)]
+        if how.commit and not how.branch:
+            delivery.refuse_uncommitted(project.root, paths)
+        if moved:
+            await _pass_gates_again(session, current, patch)
+        if how.confirm and not how.confirm(patch):
+            raise NeedsPersonError(
+                "apply_declined", "Nothing was applied.", "Run it again when you are ready."
+            )
+        message, commit = _commit_message(session.run, chosen), None
+        if how.branch:
+            commit = delivery.create_branch(project.root, how.branch, patch, message, folder)
+        else:
+            delivery.write_changes(trees, project.root, current.tree, target)
+    applied = Applied(
+        attempt_id=chosen.attempt_id,
+        person=current_person(project.root),
+        paths=tuple(map(printable, paths)),
+        head=head,
+        branch=how.branch,
+        rechecked=moved,
+    )
+    try:
+        if how.commit and not how.branch:
+            commit = delivery.commit_paths(project.root, paths, message)
+    finally:
+        session.record(applied := applied.model_copy(update={"commit": commit}))
+    return applied
+
+
+def applicable_attempt(run: Run, reference: str | None) -> Attempt:
+    """Naming an attempt that passed is a person's approval of it."""
+    if run.plan.contract.base is None:
+        fix = f"Print its answer with `tiltyard diff {run.run_id}`."
+        raise UsageError("no_patch", f"The run {run.run_id} was a text task, so it has no patch.", fix)
+    if not (reference := reference or run.winner_attempt_id):
+        state = f"ended in `{run.decision}`" if run.decision else "is unfinished"
+        fix = f"See `tiltyard show {run.run_id}`. To take an attempt that passed, name it with --attempt."
+        raise NeedsPersonError("apply_refused", f"The run {run.run_id} {state}, so it has no winner.", fix)
+    attempt = run.attempt(reference)
+    if attempt.status != "passed":
+        fix = f"Take one that passed, or amend the rules with `tiltyard recheck {run.run_id}`."
+        raise NeedsPersonError(
+            "apply_refused", f"{attempt.attempt_id} is {attempt.status}: {attempt.reason}.", fix
+        )
+    return attempt
+
+
+def rebase_plan(run: Run, ledger: Ledger, project: Project, attempt: str | None) -> RunPlan:
+    """A new task: the same change, on the checkout as it is now."""
+    plan, chosen = run.plan, applicable_attempt(run, attempt)
+    patch = ledger.text(chosen.output_id)
+    task = (
+        f"Rebase: {plan.task}\n\nThe patch below did this on an earlier state of the project, and now conflicts. "
+        f"Make the same change here, and keep what has changed since.\n\n{patch}"
+    )
+    contract = plan.contract.model_copy(update={"base": take_snapshot(project)})
+    changes = {
+        "task": printable(task),
+        "kind": "rebase",
+        "contract": contract,
+        "tournament": False,
+        "attempts": None,
+    }
+    return plan.model_copy(update=changes)
+
+
+def _merged(trees: Trees, patch: bytes, run_id: str) -> str:
+    try:
+        return trees.apply(patch, merge=True)
+    except PatchConflictError as error:
+        if trees.contains(patch):
+            return trees.base.tree
+        raise NeedsPersonError(
+            "apply_conflict",
+            f"The patch conflicts with what has changed since the run, so nothing was applied: {error}",
+            f"Have a worker redo it as a `rebase` task: `tiltyard apply {run_id} --rebase`.",
+        ) from error
+
+
+async def _pass_gates_again(session: Session, current: Snapshot, patch: bytes) -> None:
+    contract = session.run.plan.contract.model_copy(update={"base": current})
+    await session.journal.note("apply", "The checkout has moved since the run, so the gates run again.")
+    baseline = (await session.execute(BaselineJob(contract=contract), "apply")).found
+    if not (problem := baseline.cannot_run or baseline.invalid):
+        findings = (
+            await session.execute(RefereeJob(contract=contract, baseline=baseline, output=patch), "apply")
+        ).found
+        if findings.status == "passed":
+            return
+        problem = findings.reason
+    raise NeedsPersonError(
+        "apply_refused",
+        f"The checkout has moved, and with the patch on its new state {problem}. Nothing was applied.",
+        f"Have a worker redo it as a `rebase` task: `tiltyard apply {session.run.run_id} --rebase`.",
+    )
+
+
+def _commit_message(run: Run, attempt: Attempt) -> str:
+    subject = run.plan.task.splitlines()[0][:_SUBJECT_CHARACTERS]
+    return f"{subject}\n\nWritten by {attempt.worker}; {attempt.reason}.\n\n{RUN_TRAILER}: {run.run_id}"

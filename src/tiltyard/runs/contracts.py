@@ -1,0 +1,135 @@
+"""Freezing a contract from options and settings."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from tiltyard.config.project import Project
+from tiltyard.config.settings import Settings
+from tiltyard.errors import UsageError
+from tiltyard.records.contract import Contract, Gate, HiddenFile, Rules, SandboxSettings, Snapshot
+from tiltyard.runs.options import ContractOptions
+from tiltyard.workspace.patterns import DROPPINGS, matches
+
+T = TypeVar("T")
+
+HIDDEN_GATES_NAME = "gates.txt"
+LARGEST_HIDDEN_BYTES = 16 << 20
+
+
+def freeze_contract(
+    project: Project, settings: Settings, options: ContractOptions, base: Snapshot | None
+) -> Contract:
+    timeout = settings.run.timeout if options.timeout is None else options.timeout
+    if not 0 < timeout < math.inf:
+        raise UsageError("bad_timeout", f"The timeout is {timeout}.", "Give a number of seconds above 0.")
+    folder = _hidden_folder(project, settings, options)
+    files = _read_hidden_files(folder) if folder else {}
+    listed = (
+        files.pop(HIDDEN_GATES_NAME).content.decode("utf-8-sig", "replace")
+        if HIDDEN_GATES_NAME in files
+        else ""
+    )
+    hidden_gates = [line.strip() for line in listed.splitlines() if line.strip()[:1] not in ("", "#")]
+    return Contract(
+        base=base,
+        rules=_rules(project, settings, options, hidden_gates, for_patch=base is not None),
+        hidden_files=tuple(files.values()),
+        sandbox=_sandbox(project, settings.sandbox, options, folder),
+        secret_names=(
+            *settings.models.key_names,
+            *(name for one in settings.workers.values() for name in one.env),
+        ),
+        timeout=timeout,
+    )
+
+
+def as_tuple(values: Sequence[T] | T) -> tuple[T, ...]:
+    """One string is one value, not a sequence of letters."""
+    return tuple(values) if isinstance(values, Sequence) and not isinstance(values, str) else (values,)  # type: ignore[return-value]
+
+
+def _rules(
+    project: Project,
+    settings: Settings,
+    options: ContractOptions,
+    hidden_gates: list[str],
+    *,
+    for_patch: bool,
+) -> Rules:
+    configured = settings.referee if for_patch else Rules()
+    gates = [_gate(gate) for gate in as_tuple(options.gates)] or list(configured.gates)
+    gates += [_gate(command, hidden=True) for command in (*hidden_gates, *as_tuple(options.hidden_gates))]
+    copies = (*configured.copies, *as_tuple(options.copies))
+    for path in (*copies, *(gate.cwd for gate in gates)):
+        if not path or path.startswith("/") or ".." in PurePosixPath(path).parts:
+            fix = "Give a path from the repository's root, such as `packages/web`."
+            raise UsageError("bad_path", f"{path!r} is not inside the repository.", fix)
+
+    def patterns(given: Sequence[str]) -> tuple[str, ...]:
+        return tuple(pattern.removeprefix(str(project.root)) for pattern in as_tuple(given))
+
+    return Rules(
+        gates=tuple(gates),
+        setup=as_tuple(options.setup) or configured.setup,
+        setup_inputs=configured.setup_inputs,
+        copies=copies,
+        protect=(*configured.protect, *patterns(options.protect)),
+        guard=configured.guard,
+        allow=(*configured.allow, *patterns(options.allow)),
+        public_api=configured.public_api,
+        known_failures=(*configured.known_failures, *as_tuple(options.known_failures)),
+    )
+
+
+def _gate(gate: str | Gate, *, hidden: bool = False) -> Gate:
+    if isinstance(gate, Gate):
+        return gate
+    if not gate.strip():
+        raise UsageError("bad_gate", "A gate is empty.", "Give a command, such as `pytest -q`.")
+    return Gate(command=gate, hidden=hidden)
+
+
+def _sandbox(
+    project: Project, configured: SandboxSettings, options: ContractOptions, hidden_folder: Path | None
+) -> SandboxSettings:
+    def absolute(paths: Sequence[str]) -> tuple[str, ...]:
+        return tuple(os.path.normpath(project.root / Path(path).expanduser()) for path in paths)
+
+    out_of_sight = [str(path) for path in (project.state_path, hidden_folder) if path]
+    return SandboxSettings(
+        enabled=configured.enabled and options.sandbox,
+        read_only=absolute(configured.read_only),
+        writable=absolute(configured.writable),
+        hidden=(*absolute(configured.hidden), *out_of_sight),
+        env=configured.env,
+    )
+
+
+def _hidden_folder(project: Project, settings: Settings, options: ContractOptions) -> Path | None:
+    if not (given := options.hidden_files or settings.referee.hidden_files):
+        return None
+    folder = ((Path.cwd() if options.hidden_files else project.root) / Path(given).expanduser()).resolve()
+    if not folder.is_dir() or (project.is_repo and folder.is_relative_to(project.root)):
+        problem = (
+            "is inside the repository, where workers would see it" if folder.is_dir() else "is not a folder"
+        )
+        fix = "Keep the hidden files in a folder outside the repository."
+        raise UsageError("bad_hidden_files", f"{folder} {problem}.", fix)
+    return folder
+
+
+def _read_hidden_files(folder: Path) -> dict[str, HiddenFile]:
+    files, size = {}, 0
+    for path in sorted(folder.rglob("*")):
+        name = str(path.relative_to(folder))
+        if path.is_file() and not matches(name, (*DROPPINGS, ".git/")):
+            if (size := size + path.stat().st_size) > LARGEST_HIDDEN_BYTES:
+                message = f"The hidden files in {folder} come to more than {LARGEST_HIDDEN_BYTES >> 20} MiB."
+                raise UsageError("bad_hidden_files", message, "Mount large data with `sandbox.read_only`.")
+            files[name] = HiddenFile(
+                path=name, content=path.read_bytes(), executable=os.access(path, os.X_OK)
+            )
+    return files

@@ -1,0 +1,74 @@
+"""From a round's attempts to the run's decision."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tiltyard.ledger.journal import interrupted_calls
+from tiltyard.records.evidence import Attempt
+from tiltyard.records.runs import Decision
+from tiltyard.records.usage import dollars
+from tiltyard.referee.per_test import listed
+from tiltyard.runs.choosing import by_rule, choose_among
+from tiltyard.runs.session import Session
+
+
+async def decide(session: Session) -> Decision:
+    passed = [attempt for attempt in session.run.round if attempt.status == "passed"]
+    decision = await choose_among(session, passed) if passed else _with_none_passed(session)
+    session.run.refresh(session.ledger)
+    return decision.model_copy(
+        update={"warnings": tuple(dict.fromkeys([*decision.warnings, *_warnings(session)]))}
+    )
+
+
+def _with_none_passed(session: Session) -> Decision:
+    run = session.run
+    attempts = run.round
+    if problem := run.baseline.invalid or run.baseline.cannot_run:
+        return Decision(verdict="rerun", reason=f"No worker was started: {problem}.")
+    if asked := [attempt for attempt in attempts if attempt.status == "asked"]:
+        return Decision(
+            verdict="ask",
+            needs="answer",
+            reason=f"{_names(asked)} asked instead of guessing.",
+            question="\n".join(dict.fromkeys(attempt.question or "" for attempt in asked)),
+            about=_ids(asked),
+        )
+    if doubtful := by_rule(
+        [each for each in attempts if each.status == "needs_review"], run.plan.contract.rules
+    ):
+        return Decision(
+            verdict="ask",
+            needs="review",
+            reason=f"Nothing passed outright. {doubtful[0].worker} {doubtful[0].reason}.",
+            question=f"Are its edits to {listed(doubtful[0].findings.guarded_edits)} right?",
+            about=_ids(doubtful),
+        )
+    if refusal := session.journal.refusal():
+        return Decision(verdict="ask", needs="budget", reason=f"Nothing has passed, and {refusal}.")
+    if all(attempt.status == "invalid" for attempt in attempts):
+        causes = "; ".join(f"{attempt.worker}: {attempt.reason}" for attempt in attempts)
+        return Decision(verdict="rerun", reason=f"No attempt gave valid evidence. {causes}".strip())
+    tally = ", ".join(
+        f"{times} {status}" for status, times in Counter(each.status for each in attempts).items()
+    )
+    return Decision(verdict="reject", reason=f"No attempt passed: {tally}.")
+
+
+def _warnings(session: Session) -> Iterator[str]:
+    run, budget = session.run, session.run.plan.budget_usd
+    yield from run.plan.warnings
+    for key in interrupted_calls(run.events):
+        yield f"The call {key} was interrupted. It may have been billed, and its cost is unknown."
+    if budget is not None and (spent := session.journal.spent_usd) > budget + 1e-9:
+        yield f"Work in flight overshot the budget of {dollars(budget)} by {dollars(spent - budget)}."
+    if budget is not None and (unpriced := [each for each in run.attempts if each.cost_usd is None]):
+        yield f"The cost of {_names(unpriced)} is unknown, so the budget could not count it."
+
+
+def _names(attempts: Sequence[Attempt]) -> str:
+    return ", ".join(dict.fromkeys(attempt.worker for attempt in attempts))
+
+
+def _ids(attempts: Sequence[Attempt]) -> tuple[str, ...]:
+    return tuple(attempt.attempt_id for attempt in attempts)

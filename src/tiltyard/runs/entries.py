@@ -1,0 +1,62 @@
+"""The entries that the task loop adds to the ledger."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from tiltyard.config.settings import JudgeSettings
+from tiltyard.records.base import Entry, Record
+from tiltyard.records.contract import Contract
+from tiltyard.records.providers import ModelSettings
+from tiltyard.records.workers import WorkerSpec
+
+
+class RunPlan(Entry):
+    """All that is needed to carry a run on. A later plan, as after `recheck --allow`, replaces it."""
+
+    entry_type: ClassVar[str] = "run.planned"
+
+    task: str
+    kind: str
+    workers: tuple[WorkerSpec, ...]
+    contract: Contract
+    models: ModelSettings = Field(default_factory=ModelSettings)
+    judge: JudgeSettings = Field(default_factory=JudgeSettings)
+    tournament: bool = False
+    attempts: int | None = None
+    """Hold a tournament of this many attempts, with the workers in rotation."""
+    concurrency: int = 4
+    budget_usd: float | None = None
+    executor: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    def worker(self, name: str) -> WorkerSpec:
+        return next(worker for worker in self.workers if worker.name == name)
+
+
+class Start(Record):
+    attempt_id: str
+    worker: str
+    prompt_id: str
+    builds_on: str | None = None
+    """The attempt whose patch the checkout starts with."""
+
+
+class Wave(Entry):
+    """Attempts that start together. It is stored before any of them, so that a resume knows what was meant."""
+
+    entry_type: ClassVar[str] = "run.wave"
+
+    starts: tuple[Start, ...]
+    reason: str
+
+
+class Reply(Entry):
+    """What a person said to a decided run. It opens a new round."""
+
+    entry_type: ClassVar[str] = "run.reply"
+
+    kind: Literal["answer", "revision"]
+    text: str
+    question: str | None = None
+    person: str = ""

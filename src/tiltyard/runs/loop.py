@@ -1,0 +1,35 @@
+"""The task loop. Every step reads the ledger and adds to it, so a resume is the same loop again."""
+
+from tiltyard.attempts.refereeing import BaselineJob
+from tiltyard.errors import UsageError
+from tiltyard.records.evidence import Baseline
+from tiltyard.runs.deciding import decide
+from tiltyard.runs.routes import start_next_wave
+from tiltyard.runs.session import Session
+from tiltyard.runs.state import Run
+from tiltyard.runs.waves import finish_pending
+
+
+async def drive(session: Session) -> Run:
+    run = session.run
+    if run.ruling:
+        return run
+    if run.latest(Baseline) is None:
+        await record_baseline(session)
+    if not (run.baseline.cannot_run or run.baseline.invalid):
+        await finish_pending(session)
+        while not run.pending and start_next_wave(session):
+            await finish_pending(session)
+    session.record(await decide(session))
+    return run
+
+
+async def record_baseline(session: Session) -> None:
+    evidence = await session.execute(BaselineJob(contract=session.run.plan.contract), "base")
+    session.record(evidence.found, files=evidence.files)
+
+
+def refuse_unrunnable(baseline: Baseline) -> None:
+    if baseline.cannot_run:
+        fix = "Correct the command, or provide what it needs with --setup or --copy. Nothing was spent."
+        raise UsageError("gate_cannot_run", f"On the unchanged base, {baseline.cannot_run}.", fix)

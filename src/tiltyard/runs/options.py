@@ -1,0 +1,41 @@
+"""What a caller may ask of a run. Whatever is left out comes from tiltyard.toml."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tiltyard.records.contract import Gate
+from tiltyard.records.workers import WorkerSpec
+
+Workers = Mapping[str, str] | Sequence[str | WorkerSpec]
+"""Specs by name, or a list of `NAME=SPEC`, of configured names and of bare specs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContractOptions:
+    """Gates and setup replace the configured ones. Lists of paths and tests add to them."""
+
+    gates: Sequence[str | Gate] = ()
+    hidden_gates: Sequence[str] = ()
+    hidden_files: str | None = None
+    setup: Sequence[str] = ()
+    copies: Sequence[str] = ()
+    protect: Sequence[str] = ()
+    allow: Sequence[str] = ()
+    known_failures: Sequence[str] = ()
+    timeout: float | None = None
+    sandbox: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(ContractOptions):
+    workers: Workers = ()
+    kind: str | None = None
+    text: bool = False
+    """The task ends in an answer, not in a patch."""
+    tournament: bool = False
+    attempts: int | None = None
+    concurrency: int | None = None
+    judge: str | None = None
+    budget: float | None = None
+    executor: str | None = None
+    trust: bool = False

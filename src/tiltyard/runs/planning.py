@@ -1,0 +1,89 @@
+"""From a task and options to a plan. All that can be refused is refused here, before anything is spent."""
+
+import math
+
+from tiltyard.config.project import Project
+from tiltyard.config.settings import Settings
+from tiltyard.errors import UsageError
+from tiltyard.executors.protocol import load_executor
+from tiltyard.records.base import printable
+from tiltyard.records.contract import Snapshot
+from tiltyard.runs.contracts import freeze_contract
+from tiltyard.runs.entries import RunPlan
+from tiltyard.runs.options import RunOptions
+from tiltyard.runs.roster import check_workers, resolve_workers
+from tiltyard.workspace.sandbox import working_bubblewrap
+from tiltyard.workspace.snapshot import head_commit, take_snapshot
+
+LONGEST_TASK_CHARACTERS = 1_000_000
+MOST_ATTEMPTS = 256
+UNCONFINED = (
+    "Bubblewrap does not work here, so workers and gates run unconfined, and hiding the ledger and hidden "
+    "gates from them is best effort."
+)
+
+
+def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot | None = None) -> RunPlan:
+    """`base` stands in for a snapshot of the working files."""
+    _check_request(task, options)
+    settings, warnings = settings_for(project, options)
+    is_text = options.text or _implies_text(project, settings, options)
+    if not is_text:
+        head_commit(project)
+    workers = resolve_workers(options.workers, settings)
+    warnings += check_workers(workers, settings.models, here=load_executor(options.executor).is_local)
+    contract = freeze_contract(
+        project, settings, options, None if is_text else base or take_snapshot(project)
+    )
+    if contract.sandbox.enabled and not working_bubblewrap():
+        warnings.append(UNCONFINED)
+    return RunPlan(
+        task=printable(task.strip()),
+        kind=options.kind or "general",
+        workers=workers,
+        contract=contract,
+        models=settings.models,
+        judge=settings.judge.model_copy(update={"spec": options.judge or settings.judge.spec}),
+        tournament=options.tournament or options.attempts is not None,
+        attempts=options.attempts,
+        concurrency=options.concurrency or settings.run.concurrency,
+        budget_usd=settings.run.budget if options.budget is None else options.budget,
+        executor=options.executor,
+        warnings=tuple(warnings),
+    )
+
+
+def settings_for(project: Project, options: RunOptions) -> tuple[Settings, list[str]]:
+    """Flags need no trust: where they say what to run, an unreviewed file is set aside, with a warning."""
+    written = project.settings(trust=True)
+    names_configured = any(isinstance(name, str) and name in written.workers for name in options.workers)
+    needs_workers = not options.workers or (names_configured and not isinstance(options.workers, dict))
+    needs_gates = bool(written.referee.gates) and not options.gates and not options.text
+    settings = project.settings(trust=options.trust, ignore_untrusted=not (needs_workers or needs_gates))
+    set_aside = f"{project.config_path} is not trusted, so only its limits apply. See `tiltyard trust`."
+    return settings, [] if settings == written else [set_aside]
+
+
+def check_budget(budget: float | None) -> None:
+    if budget is not None and not 0 <= budget < math.inf:
+        raise UsageError("bad_budget", f"The budget is {budget}.", "Give dollars from 0 up.")
+
+
+def _implies_text(project: Project, settings: Settings, options: RunOptions) -> bool:
+    """Outside a repository, asking to compare attempts can only mean answers."""
+    compares = options.judge or settings.judge.spec or options.attempts
+    return not project.is_repo and not options.gates and bool(compares)
+
+
+def _check_request(task: str, options: RunOptions) -> None:
+    if not task.strip():
+        raise UsageError("no_task", "The task is empty.", 'Say what is wanted, as in "fix the failing test".')
+    if len(task) > LONGEST_TASK_CHARACTERS:
+        message = f"The task is longer than {LONGEST_TASK_CHARACTERS:,} characters."
+        raise UsageError("task_too_long", message, "Put the detail in a file of the repository, and name it.")
+    check_budget(options.budget)
+    for name, value in (("attempts", options.attempts), ("concurrency", options.concurrency)):
+        if value is not None and not 1 <= value <= MOST_ATTEMPTS:
+            raise UsageError(
+                f"bad_{name}", f"--{name} is {value}.", f"Give a number from 1 to {MOST_ATTEMPTS}."
+            )

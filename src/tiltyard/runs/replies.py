@@ -1,0 +1,104 @@
+"""Carrying a run on: after an interruption, an answer, or a request for a change."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tiltyard.errors import UsageError
+from tiltyard.records.base import printable
+from tiltyard.records.evidence import Attempt
+from tiltyard.records.runs import Decision, RunReopened
+from tiltyard.runs.entries import Reply
+from tiltyard.runs.loop import drive, record_baseline
+from tiltyard.runs.planning import check_budget
+from tiltyard.runs.prompts import compose_prompt
+from tiltyard.runs.session import Order, Session, current_person
+from tiltyard.runs.state import Run
+
+_YES = re.compile(r"(y|yes|ok|approved?|lgtm)[.!]?", re.IGNORECASE)
+_NO = re.compile(r"(n|no|reject(ed)?)[.!]?", re.IGNORECASE)
+
+
+async def resume(session: Session, *, budget: float | None = None, retry: bool = False) -> Run:
+    """Repeats no finished attempt. `retry` gives the workers whose attempts were invalid another."""
+    run = session.run
+    check_budget(budget)
+    if budget is not None:
+        stopped = [RunReopened(why="a new budget")] if run.ruling and run.ruling.needs == "budget" else []
+        session.record(run.plan.model_copy(update={"budget_usd": budget}), *stopped)
+    if retry and run.decision in ("rerun", "reject"):
+        await _retry_invalid(session)
+    return await drive(session)
+
+
+async def answer(session: Session, text: str, *, attempt: str | None = None) -> Run:
+    run, ruling = session.run, session.run.ruling
+    if ruling is None or ruling.verdict not in ("ask", "split") or ruling.needs == "budget":
+        fix = f"See where it stands with `tiltyard show {run.run_id}`; `revise` asks for a change."
+        raise UsageError("no_question", f"The run {run.run_id} has no open question.", fix)
+    concerned = [run.attempt(name) for name in ([attempt] if attempt else ruling.about)]
+    if ruling.needs in ("approval", "review") and _NO.fullmatch(text.strip()):
+        session.record(Decision(verdict="reject", reason=f"{_person(run)} turned it down."))
+    elif ruling.needs == "approval" and _YES.fullmatch(text.strip()):
+        session.record(approval(run, concerned[0]))
+    elif ruling.needs == "review" and _YES.fullmatch(text.strip()):
+        fix = f"Run `tiltyard recheck {run.run_id} --allow PATH` for each test that may change."
+        raise UsageError("needs_allow", "Edits to tests are approved by path.", fix)
+    else:
+        reply = Reply(kind="answer", text=_checked(text), question=ruling.question, person=_person(run))
+        askers = concerned if ruling.needs == "answer" else concerned[:1]
+        open_round(session, reply, askers, "The answer goes back to the work that it concerns.")
+    return await drive(session)
+
+
+async def revise(session: Session, text: str, *, attempt: str | None = None) -> Run:
+    run = session.run
+    reference = attempt or run.leading_attempt_id
+    if run.ruling is None or reference is None:
+        fix = "Name one with --attempt." if run.ruling else f"Finish it with `tiltyard resume {run.run_id}`."
+        raise UsageError("no_winner", f"The run {run.run_id} has no winner to revise.", fix)
+    earlier = run.attempt(reference)
+    if run.plan.contract.base is None:
+        text += (
+            f"\n\nThe earlier answer was:\n{session.output_of(earlier.attempt_id).decode(errors='replace')}"
+        )
+    reply = Reply(kind="revision", text=_checked(text), person=_person(run))
+    open_round(session, reply, [earlier], f"A revision of {earlier.attempt_id}.")
+    return await drive(session)
+
+
+def approval(run: Run, attempt: Attempt) -> Decision:
+    if attempt.status != "passed":
+        fix = "Choose an attempt that passed."
+        raise UsageError("not_passed", f"{attempt.attempt_id} is {attempt.status}: {attempt.reason}.", fix)
+    reason = f"{attempt.worker} {attempt.reason}, and {_person(run)} approved it."
+    return Decision(verdict="admit", winner_attempt_id=attempt.attempt_id, reason=reason)
+
+
+def open_round(session: Session, reply: Reply, earlier: Sequence[Attempt], reason: str) -> None:
+    """Each of the `earlier` attempts' workers goes on from where it left off."""
+    prompt = compose_prompt(session.run, session.ledger, reply)
+    has_patch = session.run.plan.contract.base is not None
+    orders = [Order(each.worker, prompt, each.attempt_id if has_patch else None) for each in earlier]
+    session.start_wave(orders, reason, after=[RunReopened(why=reply.kind), reply])
+
+
+async def _retry_invalid(session: Session) -> None:
+    run, reopened = session.run, RunReopened(why="a retry")
+    newest = {attempt.worker: attempt for attempt in run.round}
+    if not newest:
+        await record_baseline(session)
+        session.record(reopened)
+    elif workers := [name for name, attempt in newest.items() if attempt.status == "invalid"]:
+        orders = [Order(name, compose_prompt(run, session.ledger), run.builds_on) for name in workers]
+        session.start_wave(orders, "A retry of the attempts that were invalid.", after=[reopened])
+
+
+def _checked(text: str) -> str:
+    if not text.strip():
+        raise UsageError("no_text", "The reply is empty.", "Say what the worker should know.")
+    return printable(text.strip())
+
+
+def _person(run: Run) -> str:
+    return current_person(Path(run.started.repo) if Path(run.started.repo).is_dir() else Path.cwd())

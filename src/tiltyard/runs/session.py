@@ -1,0 +1,125 @@
+"""One process's hold on a run: its state, its journal, and where its jobs go."""
+
+import contextlib
+import getpass
+import os
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tiltyard.attempts.job import Evidence, Job, R
+from tiltyard.executors.protocol import Executor, open_executor
+from tiltyard.ledger.journal import Budget, LedgerJournal
+from tiltyard.ledger.run_index import new_run_id
+from tiltyard.ledger.run_lock import driving
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.base import Artifacts, Entry, printable
+from tiltyard.records.journal import ScopedJournal
+from tiltyard.records.runs import RunStarted
+from tiltyard.runs.entries import RunPlan, Start, Wave
+from tiltyard.runs.state import Run
+from tiltyard.workspace.git import Git
+
+
+class Watcher:
+    """Told of a run's progress. This one does nothing with it."""
+
+    def recorded(self, run: Run, entry: Entry) -> None:
+        pass
+
+    def noted(self, key: str, text: str) -> None:
+        """`key` starts with the id of the attempt that it concerns."""
+
+
+@dataclass(frozen=True)
+class Venue:
+    """What the runs of one command share."""
+
+    ledger: Ledger
+    watcher: Watcher = field(default_factory=Watcher)
+    executor: Executor | None = None
+    """By default, the one that each run's plan names."""
+    budgets: Sequence[Budget] = ()
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to ask of one worker in a wave."""
+
+    worker: str
+    prompt: str
+    builds_on: str | None = None
+
+
+class Session:
+    def __init__(self, venue: Venue, run: Run, executor: Executor) -> None:
+        self.venue, self.ledger, self.run, self.executor = venue, venue.ledger, run, executor
+        self.journal = self._open_journal()
+
+    def record(self, *entries: Entry, files: dict[str, bytes] | None = None) -> None:
+        self.ledger.append(self.run.run_id, *entries, files=files)
+        self.run.refresh(self.ledger)
+        if any(isinstance(entry, RunPlan) for entry in entries):
+            self.journal = self._open_journal()
+        for entry in entries:
+            self.venue.watcher.recorded(self.run, entry)
+
+    def start_wave(self, orders: Sequence[Order], reason: str, *, after: Sequence[Entry] = ()) -> None:
+        """`after` are stored first, in the same transaction."""
+        files, taken = Artifacts(), sum(len(wave.starts) for wave in self.run.entries(Wave))
+        starts = tuple(
+            Start(
+                attempt_id=f"a{number}",
+                worker=each.worker,
+                prompt_id=files.add(each.prompt),
+                builds_on=each.builds_on,
+            )
+            for number, each in enumerate(orders, taken + 1)
+        )
+        self.record(*after, Wave(starts=starts, reason=reason), files=files)
+
+    async def execute(self, job: Job[R], scope: str) -> Evidence[R]:
+        return await self.executor.execute(job, ScopedJournal(self.journal, scope))
+
+    def output_of(self, attempt_id: str) -> bytes:
+        output_id = self.run.attempt(attempt_id).output_id
+        return self.ledger.artifact(output_id) if output_id else b""
+
+    def _open_journal(self) -> LedgerJournal:
+        return LedgerJournal(
+            self.ledger,
+            self.run.run_id,
+            budget_usd=self.run.plan.budget_usd,
+            shared_budgets=self.venue.budgets,
+            on_note=self.venue.watcher.noted,
+        )
+
+
+def create_run(
+    ledger: Ledger, plan: RunPlan, repo: Path, *, parent_id: str | None = None, person: str | None = None
+) -> str:
+    run_id, person = new_run_id(), person or current_person(repo)
+    started = RunStarted(
+        task=plan.task, kind=plan.kind, repo=printable(str(repo)), person=person, parent_id=parent_id
+    )
+    ledger.append(run_id, started, plan)
+    return run_id
+
+
+@contextlib.asynccontextmanager
+async def open_session(venue: Venue, run_id: str) -> AsyncIterator[Session]:
+    """Refuses while another process holds the run."""
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(driving(venue.ledger, run_id))
+        run = Run.load(venue.ledger, run_id)
+        executor = venue.executor or await stack.enter_async_context(open_executor(run.plan.executor))
+        yield Session(venue, run, executor)
+
+
+def current_person(repo: Path) -> str:
+    if name := os.environ.get("TILTYARD_PERSON") or Git.of_user(repo).text_or_none("config", "user.email"):
+        return printable(name)
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"

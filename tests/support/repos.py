@@ -1,0 +1,55 @@
+"""Real git repositories to run tasks on, and shell commands that stand in for workers."""
+
+import hashlib
+import json
+import shlex
+import subprocess
+from pathlib import Path
+
+BUGGY = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return 2 * a\n"
+TESTS = (
+    "from calc import add, double\n\n\ndef test_add():\n    assert add(2, 3) == 5\n\n\n"
+    "def test_double():\n    assert double(2) == 4\n"
+)
+# Without the plug-ins of the development environment, pytest starts several times faster.
+PYTEST = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q"
+QUICK_GATE = "grep -q 'a + b' calc.py"
+FIX = "sed -i 's/a - b/a + b/' calc.py"
+WRONG = "sed -i 's/a - b/a * b/' calc.py"
+
+
+def reporting(**result):
+    """A command that writes `result` to $TILTYARD_RESULT."""
+    return f'printf %s {shlex.quote(json.dumps(result))} > "$TILTYARD_RESULT"'
+
+
+class Repo:
+    def __init__(self, path, files=None):
+        self.path = Path(path)
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.git("init", "-q")
+        self.commit({"calc.py": BUGGY, "test_calc.py": TESTS} if files is None else files)
+
+    def git(self, *args):
+        done = subprocess.run(["git", *args], cwd=self.path, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def write(self, files):
+        for name, content in files.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
+    def commit(self, files, message="Change files"):
+        self.write(files)
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+    def fingerprint(self):
+        """Every byte of the working files and of .git, without Tiltyard's own folder."""
+        files = (path for path in self.path.rglob("*") if path.is_file() and ".tiltyard" not in path.parts)
+        return {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
