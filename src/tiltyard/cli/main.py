@@ -1,24 +1,16 @@
 """The `tiltyard` program: gathers the commands, and turns every failure into its exit code."""
 
-import importlib
 import os
-import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
-from types import ModuleType
 from typing import Annotated, NoReturn
 
 import typer
 
 from tiltyard.cli import commands
+from tiltyard.cli.discovery import apps_in
 from tiltyard.cli.output import PANELS, print_json, progress
 from tiltyard.errors import Exit, TiltyardError, UsageError
-
-
-def apps_in(package: ModuleType) -> Iterator[typer.Typer]:
-    for module in pkgutil.iter_modules(package.__path__):
-        yield importlib.import_module(f"{package.__name__}.{module.name}").app
 
 
 def build_app() -> typer.Typer:

@@ -98,8 +98,8 @@ def rebase_plan(run: Run, ledger: Ledger, project: Project, attempt: str | None)
     plan, chosen = run.plan, applicable_attempt(run, attempt)
     patch = ledger.text(chosen.output_id)
     task = (
-        f"Rebase: {plan.task}\n\nThe patch below did this on an earlier state of the project, and now conflicts. "
-        f"Make the same change here, and keep what has changed since.\n\n{patch}"
+        f"Rebase: {plan.task}\n\nThe patch below did this on an earlier state of the project, and now "
+        f"conflicts. Make the same change here, and keep what has changed since.\n\n{patch}"
     )
     contract = plan.contract.model_copy(update={"base": take_snapshot(project)})
     changes = {

@@ -43,7 +43,7 @@ class Start(Record):
 
 
 class Wave(Entry):
-    """Attempts that start together. It is stored before any of them, so that a resume knows what was meant."""
+    """Attempts that start together. Stored before any of them, so that a resume knows what was meant."""
 
     entry_type: ClassVar[str] = "run.wave"
 

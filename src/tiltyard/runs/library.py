@@ -24,7 +24,7 @@ async def arun(
     watcher: Watcher | None = None,
     **options: Any,
 ) -> Run:
-    """Run one task to its decision. `options` are the fields of `RunOptions`, named like the flags of `run`."""
+    """Run one task to its decision. `options` are the fields of `RunOptions`."""
     project = Project.find(repo)
     plan = await asyncio.to_thread(plan_run, task, project, RunOptions(**options))
     with Ledger.of(project, ledger) as opened:

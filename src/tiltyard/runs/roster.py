@@ -32,7 +32,7 @@ def resolve_workers(given: Workers, settings: Settings) -> tuple[WorkerSpec, ...
 
 
 def check_workers(workers: Sequence[WorkerSpec], models: ModelSettings, *, here: bool = True) -> list[str]:
-    """Refuses before anything is spent, and returns warnings. Programs and keys count only if they run `here`."""
+    """Refuses, or returns warnings. Programs and keys are checked only if the workers run `here`."""
     loaded = [load_worker(worker, models) for worker in workers]
     return list(dict.fromkeys(warning for worker in loaded if here for warning in worker.check()))
 

@@ -1,0 +1,126 @@
+"""Commands that prepare and tidy a project: `init`, `trust`, `doctor` and `gc`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tiltyard.cli.output import (
+    SETUP_PANEL,
+    JsonOption,
+    LedgerOption,
+    TrustOption,
+    finish,
+    print_json,
+    say,
+    say_next,
+    warn,
+)
+from tiltyard.errors import Exit, UsageError
+
+app = typer.Typer()
+
+_DOCTOR_MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
+
+
+@app.command(rich_help_panel=SETUP_PANEL)
+def init(
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="With --policy: the results to draft it from.")
+    ] = None,
+    policy: Annotated[bool, typer.Option("--policy", help="Draft a release policy instead.")] = False,
+    output: Annotated[Path | None, typer.Option(help="With --policy: where to write it.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Find your agent programs, keys and test command, and write tiltyard.toml. Spends nothing."""
+    if policy != bool(files) or (output and not policy):
+        raise UsageError(
+            "usage", "--policy and a results file go together.", "Run `tiltyard init --policy FILE`."
+        )
+    if files:
+        from tiltyard.cli.views.policy_draft import draft_policy_command
+
+        draft_policy_command(files, output, as_json, force)
+        return
+    from tiltyard.config.project import Project
+    from tiltyard.runs.first_settings import write_first_settings
+
+    project = Project.find()
+    proposal = write_first_settings(project, force=force)
+    if not proposal.workers:
+        warn("No agent program or API key was found. Name a worker under [workers].")
+    if not proposal.conventions.gates:
+        warn("No test command was found. Name one under [referee], as `gates`.")
+    if as_json:
+        workers = {worker.name: worker.spec for worker in proposal.workers}
+        found = {"workers": workers, "judge": proposal.judge, **vars(proposal.conventions)}
+        print_json({"path": str(project.config_path), **found})
+        return
+    say(f"Wrote and trusted {project.config_path}:\n", "bold")
+    say(proposal.as_toml().rstrip())
+    say_next('tiltyard run "fix the failing test" --tournament' if proposal.workers else "tiltyard trust")
+
+
+@app.command(rich_help_panel=SETUP_PANEL)
+def trust(
+    file: Annotated[Path | None, typer.Argument(help="By default, the project's tiltyard.toml.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Let the commands, URLs and key names in a file apply, until it changes. Read it first."""
+    from tiltyard.config.project import Project, parse_settings
+    from tiltyard.config.trust import record_trust
+
+    path = (file or Project.find().config_path).absolute()
+    if not path.is_file():
+        raise UsageError(
+            "no_file", f"There is no file {path}.", "Name one, or write one with `tiltyard init`."
+        )
+    if path.name == "tiltyard.toml":
+        parse_settings(path.read_bytes(), path)
+    digest = record_trust(path)
+    if as_json:
+        print_json({"path": str(path), "sha256": digest})
+    else:
+        say(f"Trusted {path} ({digest[:12]}).")
+        say_next("tiltyard doctor")
+
+
+@app.command(rich_help_panel=SETUP_PANEL)
+def doctor(ledger: LedgerOption = None, trust: TrustOption = False, as_json: JsonOption = False) -> None:
+    """Check the repository, sandbox, ledger, settings and workers. Spends nothing."""
+    from tiltyard.config.project import Project
+    from tiltyard.runs.diagnosis import diagnose
+
+    findings = list(diagnose(Project.find(), ledger, trust=trust))
+    is_well = all(finding.state != "problem" for finding in findings)
+    if as_json:
+        print_json({"ok": is_well, "checks": [finding.model_dump() for finding in findings]})
+    else:
+        for finding in findings:
+            mark, style = _DOCTOR_MARKS[finding.state]
+            say(f"{mark} {finding.part}: {finding.detail}", style)
+        say_next('tiltyard run "TASK" --dry-run' if is_well else "tiltyard doctor")
+    finish(Exit.YES)
+
+
+@app.command(rich_help_panel=SETUP_PANEL)
+def gc(
+    days: Annotated[float, typer.Option(min=0, help="Remove cached setups unused for this long.")] = 14,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove abandoned checkouts and old cached setups. Evidence is never removed."""
+    from tiltyard.runs.leftovers import find_leftovers, size_of
+    from tiltyard.workspace.reaper import remove_tree
+
+    sizes = {str(folder): size_of(folder) for folder in find_leftovers(days)}
+    for folder in () if dry_run else sizes:
+        remove_tree(folder)
+    if as_json:
+        print_json({"removed": list(sizes), "bytes": sum(sizes.values()), "dry_run": dry_run})
+        return
+    for folder in sizes:
+        say(folder, "dim")
+    say(f"{'Would free' if dry_run else 'Freed'} {sum(sizes.values()) / 1e6:,.1f} MB.")
+    say_next("tiltyard gc" if dry_run else "tiltyard runs")

@@ -1,0 +1,60 @@
+"""Whether a run could start here, checked part by part. Spends nothing, and runs no gate."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Literal
+
+from tiltyard.config.project import Project
+from tiltyard.config.settings import Settings
+from tiltyard.errors import TiltyardError
+from tiltyard.judging.judges.loading import kinship_warnings, load_judge
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.base import Record
+from tiltyard.runs.planning import UNCONFINED
+from tiltyard.runs.roster import check_workers, resolve_workers
+from tiltyard.workspace.sandbox import working_bubblewrap
+from tiltyard.workspace.snapshot import head_commit
+
+
+class Finding(Record):
+    part: str
+    state: Literal["ok", "warning", "problem"]
+    detail: str
+
+
+def diagnose(project: Project, ledger_url: str | None, *, trust: bool) -> Iterator[Finding]:
+    yield _examine("repository", str(project.root), lambda: head_commit(project))
+    yield _examine("sandbox", "bubblewrap", lambda: [] if working_bubblewrap() else [UNCONFINED])
+    yield _examine("ledger", "opens", lambda: Ledger.of(project, ledger_url).close())
+    yield (loading := _examine("settings", str(project.config_path), lambda: project.settings(trust=trust)))
+    if loading.state == "ok":
+        yield from _diagnose_settings(project.settings(trust=trust))
+
+
+def _diagnose_settings(settings: Settings) -> Iterator[Finding]:
+    workers, judge = list(settings.workers.values()), settings.judge.spec
+    if not workers:
+        yield _examine("workers", "", lambda: resolve_workers((), settings))
+    for worker in workers:
+        yield _examine(
+            f"worker {worker.name}", worker.spec, partial(check_workers, [worker], settings.models)
+        )
+    gates = "; ".join(gate.command for gate in settings.referee.gates)
+    yield _examine("gates", gates, lambda: [] if gates else ["With no gate, every patch needs approval."])
+    if judge:
+
+        def check_judge() -> list[str]:
+            load_judge(judge, settings.models).check()
+            return kinship_warnings(judge, workers)
+
+        yield _examine("judge", judge, check_judge)
+
+
+def _examine(part: str, when_well: str, check: Callable[[], object]) -> Finding:
+    """`check` refuses, or returns a list of warnings, or anything else when all is well."""
+    try:
+        outcome = check()
+    except TiltyardError as error:
+        return Finding(part=part, state="problem", detail=str(error))
+    warnings: Sequence[str] = outcome if isinstance(outcome, list) else ()
+    return Finding(part=part, state="warning" if warnings else "ok", detail=" ".join(warnings) or when_well)
