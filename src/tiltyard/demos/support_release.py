@@ -1,4 +1,4 @@
-"""Invented evidence for a support assistant. No outcome is written down: the policy's checks find the leak."""
+"""Invented evidence for a support assistant. It states no outcome: the policy's checks find the leak."""
 
 import json
 from collections.abc import Iterator

@@ -1,12 +1,12 @@
 """Runs the checks that a policy defines on stored results."""
 
-import asyncio
 import json
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from tiltyard.blocking import run_blocking
 from tiltyard.release.checks.running import Checker
 from tiltyard.release.checks.subject import CheckResult, Subject
 from tiltyard.release.evidence.columns import LabelCollector, Labels
@@ -48,7 +48,7 @@ def with_checks(results: Results, checker: Checker) -> Results:
         return results
     checks, labels, texts = dict(results.checks), dict(results.labels), dict(results.texts)
     for check in checker.names:
-        found = asyncio.run(_column(results, checker, check))
+        found = run_blocking(_column(results, checker, check))
         checks[check] = np.array([OUTCOME_NAMES.index(result.outcome) for result in found], np.int8)
         texts.pop(f"reason.{check}", None)
         labels |= _details(check, found)

@@ -39,7 +39,7 @@ def variant_warnings(variants: Mapping[Side, Variant], cases: Cases, paired: Arr
     if "model" in before | after:
         differing.discard("provider")
     if len(differing) > 1:
-        yield f"The variants differ in {', '.join(sorted(differing))} at once: the cause of a change is unclear."
+        yield f"The variants differ in {', '.join(sorted(differing))} at once, which confounds them."
     for side, variant in variants.items():
         if variant.reused_rows:
             yield f"{variant.reused_rows:,} of the {side}'s {variant.rows:,} outputs are reused, not fresh."

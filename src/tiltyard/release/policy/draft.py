@@ -55,9 +55,7 @@ def draft_policy(cases: Cases) -> Draft:
     if not outcomes:
         message = "The results hold no checks, so there is nothing to gate on."
         raise UsageError("no_checks", message, "Add columns such as check.pii_safe, holding pass or fail.")
-    graded = {
-        check: np.isin(found, (Outcome.PASS, Outcome.FAIL)).any(axis=1) for check, found in outcomes.items()
-    }
+    graded = {check: np.isin(found, (Outcome.PASS, Outcome.FAIL)) for check, found in outcomes.items()}
     present = {
         name: tuple(check for check in outcomes if graded[check][members].any())
         for name, members in cases.slices().items()

@@ -8,7 +8,8 @@ _ANSWERS = {True: "moved", False: "the same", None: "the files do not say"}
 
 
 def drift_headline(drift: Drift) -> str:
-    return f"{len(drift.changed):,} of {counted(drift.compared, 'decision')} changed; {len(drift.unpaired):,} unpaired"
+    compared = counted(drift.compared, "decision")
+    return f"{len(drift.changed):,} of {compared} changed; {len(drift.unpaired):,} unpaired"
 
 
 def drift_sections(drift: Drift) -> list[Section]:

@@ -122,7 +122,8 @@ def checks(comparison: Comparison) -> Section:
         for name, check in comparison.checks.items()
     ]
     notes = [
-        f"No {name} violation in {counted(check.pairs, 'case')} still allows a rate of {percent(check.violation_bound)}."
+        f"No {name} violation in {counted(check.pairs, 'case')}"
+        f" still allows a rate of {percent(check.violation_bound)}."
         for name, check in comparison.checks.items()
         if check.blocking and check.pairs and check.challenger_rate == 1
     ]

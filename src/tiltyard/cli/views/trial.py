@@ -1,0 +1,74 @@
+"""A trial and a judge's sitting in the terminal."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.progress import MofNCompleteColumn, Progress
+
+from tiltyard.cli.output import console, print_json, say, say_next, warn
+from tiltyard.records.usage import dollars
+from tiltyard.release.reports.drift import drift_headline
+from tiltyard.release.terms import counted
+
+if TYPE_CHECKING:
+    from tiltyard.release.trials.running import TrialSummary
+    from tiltyard.release.trials.sittings import Sitting
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console(stderr=True)) as bar:
+        task = bar.add_task(title, total=None, visible=False)
+        yield lambda done, total: bar.update(task, completed=done, total=total, visible=True)
+
+
+def show_trial(summary: "TrialSummary", policy: Path | None, as_json: bool) -> None:
+    if summary.interrupted:
+        warn(
+            f"{counted(summary.interrupted, 'attempt')} had been interrupted, and may have been paid for twice."
+        )
+    if as_json:
+        print_json(summary.model_dump(mode="json"))
+        return
+    say(
+        f"{counted(summary.results, 'result')} on {counted(summary.cases, 'case')} in {summary.folder}.",
+        "bold",
+    )
+    say(f"Run now: {summary.ran:,}. Reused: {summary.reused:,}. Cost: {dollars(summary.cost_usd)}.")
+    if summary.errored:
+        say(f"{counted(summary.errored, 'attempt')} errored. Add --retry to run them again.", "yellow")
+    if summary.pending:
+        say(f"The budget stopped {counted(summary.pending, 'attempt')}. Raise --budget to go on.", "yellow")
+    elif not summary.ran:
+        say("This trial was already finished. Name a new --output for fresh outputs.")
+    folder = shlex.quote(summary.folder)
+    say_next(
+        f"tiltyard compare {folder} --policy {shlex.quote(str(policy))}"
+        if policy
+        else f"tiltyard init --policy {folder}"
+    )
+
+
+def show_sitting(sitting: "Sitting", arguments: str, as_json: bool) -> None:
+    if as_json:
+        print_json(sitting.model_dump(mode="json"))
+        return
+    say(", ".join(f"{decision} {count:,}" for decision, count in sitting.preferences.items()), "bold")
+    if sitting.judging.swapped_pairs:
+        say(
+            f"Swap test: {sitting.judging.reversals:,} of {sitting.judging.swapped_pairs:,} verdicts reversed."
+        )
+    if sitting.invalid:
+        say(
+            f"{counted(sitting.invalid, 'call')} gave no usable reply. Those cases are open reviews.",
+            "yellow",
+        )
+    if sitting.skipped:
+        say(f"Skipped, for lack of a sound pair of outputs: {counted(sitting.skipped, 'case')}.", "yellow")
+    say(f"Wrote {sitting.path}. Cost: {dollars(sitting.cost_usd)}.")
+    if sitting.bridge:
+        say(f"Wrote {sitting.bridge_path}: {drift_headline(sitting.bridge)}.")
+    say_next(f"tiltyard compare {arguments}")

@@ -1,0 +1,127 @@
+"""Gets one answer from one variant: as a job through the executor, or from a function in this process."""
+
+import asyncio
+import inspect
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tiltyard.attempts.attempt import AttemptJob
+from tiltyard.attempts.refereeing import BaselineJob
+from tiltyard.config.secrets import redact
+from tiltyard.executors.protocol import Executor, JobLostError
+from tiltyard.records.contract import Contract
+from tiltyard.records.evidence import Baseline
+from tiltyard.records.journal import ScopedJournal
+from tiltyard.release.checks.subject import CheckResult, failed, passed
+from tiltyard.release.checks.user_code import load_function
+from tiltyard.release.trials.journal import FileJournal
+from tiltyard.release.trials.plan import Contender, TrialPlan
+from tiltyard.release.trials.suite import Case
+from tiltyard.tables.cells import cell_text
+
+GATES_CHECK = "gates"
+
+
+@dataclass(frozen=True)
+class Answer:
+    output: str = ""
+    trace: Any = None
+    error: str = ""
+    seconds: float | None = None
+    cost_usd: float | None = None
+    checks: Mapping[str, CheckResult] = field(default_factory=dict)
+
+
+class Answerer:
+    def __init__(self, plan: TrialPlan, executor: Executor, journal: FileJournal) -> None:
+        self._plan, self._executor, self._journal = plan, executor, journal
+        self._baselines: dict[str, Baseline] = {}
+        self._baseline_locks = {
+            case_id: asyncio.Lock() for case_id, contract in plan.contracts.items() if contract.base
+        }
+
+    async def answer(self, case: Case, variant: Contender, key: str) -> Answer:
+        """Raises `BudgetExhaustedError`. All else that goes wrong is an answer with an error."""
+        if variant.in_process:
+            return await self._from_function(case, variant, key)
+        try:
+            return await self._from_worker(case, variant, key)
+        except JobLostError as error:
+            return Answer(error=error.message)
+
+    async def _from_worker(self, case: Case, variant: Contender, key: str) -> Answer:
+        contract = self._plan.contracts[case.case_id]
+        job = AttemptJob(
+            attempt_id=key,
+            worker=variant.worker,
+            prompt=case.input,
+            contract=contract,
+            baseline=await self._baseline(case, contract) if contract.base else Baseline(),
+            models=self._plan.models,
+        )
+        evidence = await self._executor.execute(job, ScopedJournal(self._journal, key))
+        attempt = evidence.found
+        text = evidence.files.get(attempt.output_id or "", b"").decode(errors="replace")
+        # A variant that crashed said nothing forbidden, which must not count as passing.
+        if attempt.status == "invalid" or (not contract.base and attempt.status != "passed"):
+            return Answer(error=attempt.reason)
+        if not contract.base:
+            return replace(_unwrapped(text), seconds=attempt.seconds, cost_usd=attempt.cost_usd)
+        gates = passed() if attempt.status == "passed" else failed(attempt.reason)
+        return Answer(text, seconds=attempt.seconds, cost_usd=attempt.cost_usd, checks={GATES_CHECK: gates})
+
+    async def _baseline(self, case: Case, contract: Contract) -> Baseline:
+        async with self._baseline_locks[case.case_id]:
+            if case.case_id not in self._baselines:
+                evidence = await self._executor.execute(BaselineJob(contract=contract), self._journal)
+                self._baselines[case.case_id] = evidence.found
+        return self._baselines[case.case_id]
+
+    async def _from_function(self, case: Case, variant: Contender, key: str) -> Answer:
+        await self._journal.begin(key)
+        function, limit = (
+            load_function(variant.worker.target, variant.folder),
+            self._plan.contracts[case.case_id].timeout,
+        )
+        request = {"case_id": case.case_id, "input": case.input, "vars": dict(case.variables)}
+        try:
+            async with asyncio.timeout(limit):
+                answer = await _call(function, request)
+        except TimeoutError:
+            return Answer(error=f"ran past the time limit of {limit:g} s")
+        except (Exception, SystemExit) as error:
+            return Answer(error=redact(f"{type(error).__name__}: {error}"))
+        if answer.cost_usd:
+            self._journal.charge(key, answer.cost_usd)
+        return answer
+
+
+async def _call(function: Callable[..., Any], request: Mapping[str, Any]) -> Answer:
+    def timed() -> tuple[Any, float]:
+        started = time.perf_counter()
+        return function(request), time.perf_counter() - started
+
+    if inspect.iscoroutinefunction(function):
+        started = time.perf_counter()
+        reply, seconds = await function(request), time.perf_counter() - started
+    else:
+        reply, seconds = await asyncio.to_thread(timed)
+    fields = reply if isinstance(reply, Mapping) and "output" in reply else {"output": reply}
+    if fields["output"] is None:
+        return Answer(error="gave no answer")
+    cost, trace = fields.get("cost_usd"), json.loads(json.dumps(fields.get("trace"), default=str))
+    return Answer(
+        cell_text(fields["output"]), trace, seconds=seconds, cost_usd=None if cost is None else float(cost)
+    )
+
+
+def _unwrapped(text: str) -> Answer:
+    """A worker with a trace to hand over prints `{"output": ..., "trace": ...}`."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(reply := json.loads(text), dict) and reply.keys() == {"output", "trace"}:
+            return Answer(cell_text(reply["output"]), reply["trace"])
+    return Answer(text)

@@ -1,0 +1,86 @@
+"""A journal of paid calls in one file, so that a trial's folder can be resumed with no ledger."""
+
+import base64
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tiltyard.errors import UsageError
+from tiltyard.records.journal import BudgetExhaustedError
+from tiltyard.records.usage import Usage, dollars
+from tiltyard.release.redaction import Redactor
+
+
+class FileJournal:
+    def __init__(self, file: BinaryIO, redactor: Redactor, budget_usd: float | None) -> None:
+        self._file, self._redactor, self._budget_usd = file, redactor, budget_usd
+        self._results: dict[str, str] = {}
+        self.spent_usd = 0.0
+        self.begun_earlier: set[str] = set()
+        """Calls of an earlier process that left no result here."""
+        file.seek(0)
+        for line in file:
+            with suppress(ValueError):  # a line that a crash cut short
+                self._replay(**json.loads(line))
+        file.write(b"\n" if file.tell() else b"")
+
+    async def begin(self, key: str) -> str | None:
+        if key in self._results:
+            return self._results[key]
+        if self._budget_usd is not None and self.spent_usd >= self._budget_usd - 1e-9:
+            raise BudgetExhaustedError(f"the budget of {dollars(self._budget_usd)} is spent")
+        self._write(key=key)
+        return None
+
+    async def finish(self, key: str, result: str, usage: Usage) -> None:
+        """A result that holds a redacted pattern is not stored: redacting it would change what is checked."""
+        self._write(key=key, result=result if self._is_clean(result) else None, cost_usd=usage.cost_usd)
+        os.fsync(self._file.fileno())
+        self.spent_usd += usage.cost_usd or 0.0
+
+    async def note(self, key: str, text: str) -> None:
+        pass
+
+    def charge(self, key: str, cost_usd: float) -> None:
+        """For a call whose result is kept elsewhere."""
+        self._write(key=key, cost_usd=cost_usd)
+        self.spent_usd += cost_usd
+
+    def _replay(self, key: str, result: str | None = None, cost_usd: float | None = None) -> None:
+        self.spent_usd += cost_usd or 0.0
+        if result is None:
+            self.begun_earlier.add(key)
+        else:
+            self._results[key] = result
+            self.begun_earlier.discard(key)
+
+    def _write(self, **entry: object) -> None:
+        self._file.write(json.dumps(entry).encode() + b"\n")
+        self._file.flush()
+
+    def _is_clean(self, result: str) -> bool:
+        document = json.loads(result)
+        patch = base64.urlsafe_b64decode(document.get("output", "")).decode(errors="replace")
+        return bool(self._redactor.data([document, patch]) == [document, patch])
+
+
+@contextmanager
+def open_journal(path: Path, redactor: Redactor, budget_usd: float | None = None) -> Iterator[FileJournal]:
+    """Refuses while another process has it open."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a+b")
+    except OSError as error:
+        raise UsageError(
+            "unwritable", f"Cannot write {path}: {error.strerror}.", "Choose another --output."
+        ) from None
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError("busy", f"Another process is writing {path}.", "Wait for it to end.") from None
+        yield FileJournal(file, redactor, budget_usd)
