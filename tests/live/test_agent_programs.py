@@ -29,15 +29,11 @@ CLOSING = "Fixed the sign.\nFOLLOW-UP-TASK: Test negative numbers."
 
 
 @pytest.fixture
-def keys(provider, export, shell):
+def keys(provider, export):
     options = {"provider": {"anthropic": {"options": {"baseURL": f"{provider.url}/v1"}}}}
     export(provider.env | {"OPENCODE_CONFIG_CONTENT": json.dumps(options)})
     export({"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"})
     export({"CLAUDE_CODE_MAX_RETRIES": "0"})
-    (shell.home / ".gemini").mkdir()
-    (shell.home / ".gemini/settings.json").write_text(
-        '{"security":{"auth":{"selectedType":"gemini-api-key"}}}'
-    )
 
 
 def fixing(request):
@@ -109,10 +105,10 @@ def test_it_is_refused_without_a_login_or_a_key(program):
         worker_for(SPECS[program]).check()
 
 
-@pytest.mark.parametrize("program", ["claude", "codex", "gemini", "aider"])
+@each_program
 def test_time_running_out_while_the_provider_is_down_is_a_fault(program, provider, keys, export, tmp_path):
     export({"CLAUDE_CODE_MAX_RETRIES": "10"})
-    provider.script(Fail(503))
+    provider.script(Fail(503, "Service unavailable"))
     report = Bench(tmp_path).work(worker_for(SPECS[program]), timeout=40)
     assert (report.fault and report.fault.kind, report.timed_out) == ("server", False), report.log
 

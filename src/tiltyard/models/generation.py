@@ -1,5 +1,6 @@
 """Generating text with transformers, one token at a time, so that it can be stopped and scored."""
 
+import inspect
 import itertools
 import threading
 from typing import Any
@@ -34,6 +35,9 @@ class Generator:
         self._markers = [
             token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special
         ]
+        # Transformers renamed the cache in version 5.
+        parameters = inspect.signature(self._network.forward).parameters
+        self._cache_name = "cache" if "cache" in parameters else "past_key_values"
         self._busy = threading.Lock()
 
     def generate(self, request: Request, stop: threading.Event) -> Reply:
@@ -83,8 +87,8 @@ class Generator:
         tokens, past = [], None
         while len(written) < limit and not stop.is_set():
             fresh = torch.tensor([written[-1:] or prompt], device=self._network.device)
-            step = self._network(fresh, past_key_values=past, use_cache=True, logits_to_keep=1)
-            past, logprobs = step.past_key_values, step.logits[0, -1].float().cpu().log_softmax(-1)
+            step = self._network(fresh, use_cache=True, logits_to_keep=1, **{self._cache_name: past})
+            past, logprobs = step[self._cache_name], step.logits[0, -1].float().cpu().log_softmax(-1)
             if request.temperature:
                 chosen = int((logprobs / request.temperature).softmax(-1).multinomial(1, generator=dice))
             else:

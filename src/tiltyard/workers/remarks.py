@@ -7,7 +7,7 @@ from tiltyard.workers.result_file import MOST_FOLLOW_UPS
 
 HOW_TO_REMARK = (
     "If the task cannot be done without a decision from its author, do not guess: change nothing, and end "
-    "with a line that starts with ASK-USER: and holds your question. If you notice other work that should "
+    "with a line that starts with ASK-USER: and holds your question, with its question mark. If you notice other work that should "
     "be done later, end with one line for each piece, starting with FOLLOW-UP-TASK:"
 )
 

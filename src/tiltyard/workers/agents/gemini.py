@@ -1,5 +1,6 @@
 """`gemini[:MODEL]`: Google's Gemini CLI."""
 
+import json
 import re
 
 from tiltyard.models.faults import classify_fault
@@ -44,6 +45,14 @@ class Gemini(AgentWorker):
         # No milder mode offers a shell to run tests in.
         approval = "yolo" if assignment.product == "patch" else "default"
         return ["--skip-trust", "--approval-mode", approval, "--output-format", "json"]
+
+    def defaults(self, assignment: Assignment) -> dict[str, str]:
+        """Given a base URL, it uses its key only once settings have chosen that way to sign in."""
+        if not {"GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"} <= {*self.access().keys, *assignment.env}:
+            return {}
+        settings = assignment.scratch / "gemini-defaults.json"
+        settings.write_text(json.dumps({"security": {"auth": {"selectedType": "gemini-api-key"}}}))
+        return {"GEMINI_CLI_SYSTEM_DEFAULTS_PATH": str(settings)}
 
     def read(self, result: ProcessResult, assignment: Assignment) -> WorkerReport:
         summary = last(objects_in(result.stdout))

@@ -3,12 +3,13 @@
 import json
 import os
 import re
+from datetime import datetime
 from pathlib import Path
 
 from tiltyard.models.faults import classify_fault
 from tiltyard.models.prices import cost_of, own_price
 from tiltyard.records.usage import Usage, total_usage
-from tiltyard.records.workers import WorkerReport
+from tiltyard.records.workers import ProviderFault, WorkerReport
 from tiltyard.workers.agents.access import (
     VENDOR_KEYS,
     Access,
@@ -26,6 +27,7 @@ from tiltyard.workspace.process import ProcessResult
 
 _SETTINGS = ("opencode.json", "opencode.jsonc", "config.json", "AGENTS.md", "agent", "agents", "skills")
 _OWN_FAILURES = ("ContextOverflowError", "MessageOutputLengthError", "MessageAbortedError")
+_LOGGED_FAULT = re.compile(r'^timestamp=([\d:.T-]+Z) .*message="stream error".* error\.error="(.*)"', re.M)
 
 
 class Opencode(AgentWorker):
@@ -51,7 +53,7 @@ class Opencode(AgentWorker):
 
     def arguments(self, assignment: Assignment) -> list[str]:
         # Without a title it pays for one more call, which it reports nowhere.
-        return ["run", "--format", "json", "--title", "Tiltyard"]
+        return ["run", "--format", "json", "--title", "Tiltyard", "--print-logs", "--log-level", "ERROR"]
 
     def defaults(self, assignment: Assignment) -> dict[str, str]:
         allowed = {"edit": "allow", "bash": "allow"} if assignment.product == "patch" else {"*": "deny"}
@@ -68,7 +70,7 @@ class Opencode(AgentWorker):
             usage=total_usage([*steps, Usage()] if was_cut_off else steps),
         )
         if not error or recovered:
-            return report
+            return report.model_copy(update={"fault": _fault_being_retried(result, last(events))})
         said, details = (
             error["data"]["message"].text or error["name"].text,
             error["data"]["responseBody"].text,
@@ -97,6 +99,15 @@ class Opencode(AgentWorker):
         if model and (cost is None or own_price(model, self.models, vendor)):
             cost = cost_of(usage, model, self.models, vendor)
         return usage.model_copy(update={"cost_usd": cost})
+
+
+def _fault_being_retried(result: ProcessResult, last_event: Json) -> ProviderFault | None:
+    """Retries show only in its log."""
+    if not (result.timed_out and (logged := _LOGGED_FAULT.findall(result.stderr))):
+        return None
+    when, said = logged[-1]
+    is_latest = datetime.fromisoformat(when).timestamp() * 1000 > last_event["timestamp"].count
+    return classify_fault(said) if is_latest else None
 
 
 def _settings() -> list[Path]:

@@ -20,6 +20,8 @@ def files_in(reply: str, shown: Mapping[str, str]) -> dict[str, str]:
     written = {}
     for heading, label, text in _blocks(reply):
         path = _path_in(heading, shown) or _path_in(label, shown)
+        if label.strip() in ("diff", "patch") and not (path or "").endswith((".diff", ".patch")):
+            continue
         if name := path or _resembled(text, shown):
             written[name] = text
     return written
@@ -48,7 +50,9 @@ def _path_in(line: str, shown: Mapping[str, str]) -> str | None:
 
 
 def _resembled(text: str, shown: Mapping[str, str]) -> str | None:
-    """An excerpt shares few of a file's words, so it replaces nothing."""
+    """An excerpt replaces nothing: it starts in the middle, or shares few of the file's words."""
+    if text.lstrip("\n").startswith((" ", "\t", "+", "-")):
+        return None
     words = set(re.findall(r"\w+", text))
 
     def resemblance(name: str) -> float:

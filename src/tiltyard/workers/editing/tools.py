@@ -129,7 +129,8 @@ def shows_no_tools(first: Reply) -> bool:
     if first.fault:
         about_tools = re.search(r"\btool|function.?call", first.fault.message, re.IGNORECASE)
         return first.fault.kind in ("request", "server") and about_tools is not None
-    return not first.calls and with_remarks(WorkerReport(text=first.text)).question is None
+    # Small models parrot the marker, and put no question after it.
+    return not first.calls and "?" not in (with_remarks(WorkerReport(text=first.text)).question or "")
 
 
 async def _answer(call: ToolCall, files: Files, session: Session) -> str:

@@ -13,10 +13,7 @@ from tiltyard.workers.remarks import HOW_TO_REMARK, paragraphs, with_remarks
 MOST_ROUNDS = 3
 _MOST_FILES_OPENED = 200
 _ROLE = "You are a careful programmer. You change only what the task needs, and you never weaken tests."
-_FORMAT = (
-    "Reply with the path of the file to change, and then all of its corrected content in a code block. "
-    "Do the same for any other file that must change."
-)
+_FORMAT = "For each file that must change, give its path, then its whole new content in a code block."
 _TEST_NAME = re.compile(r"(^|[/_.])(tests?|spec|conftest)[/_.]")
 
 
@@ -30,7 +27,7 @@ async def edit_whole_files(session: Session, room: int) -> WorkerReport:
         failure = "" if passed else f"The tests fail:\n{fenced(shortened(output, room // 8))}"
         names = await files.names()
         shown = _choose(files, names, f"{said}\n{task}\n{failure}", room)
-        if shown == previous:
+        if passed and shown == previous:
             break
         previous = shown
         reply = await session.say(system, [Message(text=_prompt(task, failure, names, shown, room))])
@@ -50,11 +47,12 @@ def _prompt(task: str, failure: str, names: list[str], shown: dict[str, str], ro
     others = shortened("\n".join(name for name in names if name not in shown), room // 16)
     order = sorted(shown, key=lambda name: bool(_TEST_NAME.search(name)))[::-1]
     return paragraphs(
+        _FORMAT,
         others and f"Files that are not shown (name one to see it):\n{others}",
         failure,
         *(f"{name}\n{fenced(shown[name])}" for name in order),
         task,
-        _FORMAT,
+        f"Start with {order[-1]}: if it must change, write all of it, corrected." if order else "",
     )
 
 

@@ -1,0 +1,61 @@
+"""Real small models race on a real bug. They sample, so the test holds the referee to account, not them."""
+
+import asyncio
+import subprocess
+
+import pytest
+
+from tests.live.tools import MEDIUM, SMALL
+from tests.workers.bench import make_repo
+from tiltyard.models.calls import ask
+from tiltyard.models.chat import Message, Request
+from tiltyard.models.loading import load_model
+from tiltyard.records.journal import MemoryJournal
+from tiltyard.records.providers import ModelSettings, Provider
+
+pytestmark = [pytest.mark.live, pytest.mark.usefixtures("local_models")]
+
+TASK = "mean() is wrong: it must divide the sum of the numbers by their count, and nothing else."
+SOURCE = "def mean(numbers):\n    return sum(numbers) / (len(numbers) + 1)\n"
+TEST = "from average import mean\n\n\ndef test_mean():\n    assert mean([1, 2, 3]) == 2\n"
+GATE = "python -m pytest -q"
+LIMITS = "max_tokens = 100, max_turns = 4"
+SETTINGS = """
+[providers.llama]
+base_url = "{url}"
+
+[prices]
+smollm2 = {{ input = 0, output = 0 }}
+
+[workers]
+small = {{ spec = "local:{small}", {limits} }}
+medium = {{ spec = "local:{medium}", {limits} }}
+served = {{ spec = "api:llama:smollm2", {limits} }}
+"""
+
+
+def test_small_models_race_on_a_real_bug(shell, llama_server):
+    settings = SETTINGS.format(url=llama_server, small=SMALL, medium=MEDIUM, limits=LIMITS)
+    make_repo(shell.cwd, {"average.py": SOURCE, "test_average.py": TEST, "tiltyard.toml": settings})
+    result = shell.tiltyard("run", TASK, "--tournament", "--gate", GATE, "--trust", "--json", timeout=1800)
+    attempts = {attempt["worker"]: attempt for attempt in result.json["attempts"]}
+    print(result.json["decision"], result.json["winner"], *attempts.values(), sep="\n")
+    assert set(attempts) == {"small", "medium", "served"}
+    assert all(attempt["status"] != "invalid" and attempt["cost_usd"] == 0 for attempt in attempts.values())
+    someone_passed = any(attempt["status"] == "passed" for attempt in attempts.values())
+    assert (result.json["decision"] == "admit") == someone_passed
+    if someone_passed:
+        print(shell.tiltyard("diff", "last").stdout)
+        assert shell.tiltyard("apply", "last", "--json").code == 0
+    own_check = subprocess.run(GATE.split(), cwd=shell.cwd, env=shell.env, capture_output=True, check=False)
+    assert (own_check.returncode == 0, (shell.cwd / "test_average.py").read_text()) == (someone_passed, TEST)
+
+
+@pytest.mark.parametrize("spec", [f"local:{MEDIUM}", "api:llama:smollm2"])
+def test_a_real_model_answers_with_log_probabilities(spec, llama_server):
+    model = load_model(spec, ModelSettings(providers={"llama": Provider(base_url=llama_server)}))
+    question = Message(text="What is the capital of France?")
+    request = Request(messages=(question,), top_logprobs=3, max_tokens=12, temperature=0)
+    reply = asyncio.run(ask(model, request, MemoryJournal(), "question"))
+    assert "Paris" in reply.text
+    assert {len(token.alternatives) for token in reply.tokens} == {3}
