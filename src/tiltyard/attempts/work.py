@@ -1,6 +1,7 @@
 """The paid half of an attempt: one worker on a stage of its own, and what it leaves there."""
 
 import asyncio
+import shlex
 import time
 import traceback
 from dataclasses import dataclass
@@ -90,9 +91,13 @@ def _assignment(stage: Stage, prompt: str, journal: Journal) -> Assignment:
         env=stage.env,
         journal=journal,
         timeout=stage.contract.timeout,
-        gates=tuple(stage.localised(gate.command) for gate in gates),
+        gates=tuple(_from_the_root(stage.localised(gate.command), gate.cwd) for gate in gates),
         run_gates=partial(_run_visible_gates, stage) if gates else None,
     )
+
+
+def _from_the_root(command: str, cwd: str) -> str:
+    return command if cwd == "." else f"cd {shlex.quote(cwd)} && {command}"
 
 
 async def _run_visible_gates(stage: Stage) -> tuple[bool, str]:

@@ -13,8 +13,8 @@ from tiltyard.workers.remarks import HOW_TO_REMARK, paragraphs, with_remarks
 
 
 class ApiWorker:
-    journals_calls = True
-    """Each model call is in the journal with its usage, so the report's total must not be counted again."""
+    """Each model call goes into the journal with its usage, and the report carries their total."""
+
     room = 32_000
     """Characters of source to show in the whole-file format."""
 

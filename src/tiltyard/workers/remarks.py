@@ -7,8 +7,8 @@ from tiltyard.workers.result_file import MOST_FOLLOW_UPS
 
 HOW_TO_REMARK = (
     "If the task cannot be done without a decision from its author, do not guess: change nothing, and end "
-    "with a line that starts with ASK-USER: and holds your question, with its question mark. If you notice other work that should "
-    "be done later, end with one line for each piece, starting with FOLLOW-UP-TASK:"
+    "with a line that starts with ASK-USER: and holds your question, with its question mark. If you notice "
+    "other work that should be done later, end with one line for each piece, starting with FOLLOW-UP-TASK:"
 )
 
 _REMARK = re.compile(r"[ \t*_>-]{0,8}(ASK-USER|FOLLOW-UP-TASK)[*_]{0,2}:[*_]{0,2}(.*)")
