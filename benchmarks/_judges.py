@@ -1,4 +1,4 @@
-"""Judges for the judging benchmark: simulated ones, and recorded verdicts. Candidate i has the text str(i)."""
+"""Simulated and recorded judges for the judging benchmark. Candidate i has the text str(i)."""
 
 import csv
 from collections import defaultdict

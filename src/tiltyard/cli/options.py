@@ -54,3 +54,43 @@ ExecutorOption = Annotated[
     str | None,
     typer.Option("--executor", metavar="ADDRESS", help="Run on a Ray cluster, as in ray://HOST:10001."),
 ]
+
+_JUDGE = "Judge"
+
+RubricOption = Annotated[
+    str | None,
+    typer.Option(
+        "--rubric", metavar="FILE", help="Criteria, as Markdown, JSON or YAML.", rich_help_panel=_JUDGE
+    ),
+]
+SelectorOption = Annotated[
+    str | None,
+    typer.Option(
+        "--selector",
+        metavar="NAME",
+        help="adaptive (the default), pivot, knockout or round-robin.",
+        rich_help_panel=_JUDGE,
+    ),
+]
+MaxJudgeCallsOption = Annotated[
+    int | None,
+    typer.Option(
+        "--max-judge-calls",
+        "--max-calls",
+        metavar="N",
+        min=1,
+        help="A cap that counts re-asks too.",
+        rich_help_panel=_JUDGE,
+    ),
+]
+JudgeConcurrencyOption = Annotated[
+    int | None,
+    typer.Option(
+        "--judge-concurrency",
+        metavar="N",
+        min=1,
+        max=64,
+        help="Judge calls at a time: sooner, for a few more calls.",
+        rich_help_panel=_JUDGE,
+    ),
+]

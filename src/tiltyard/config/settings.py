@@ -34,6 +34,8 @@ class JudgeSettings(Record):
     """A file, relative to tiltyard.toml."""
     selector: str = "adaptive"
     max_calls: int | None = Field(default=None, ge=1)
+    """For one decision: ranking, approval and panel together."""
+    concurrency: int = Field(default=1, ge=1, le=64)
 
 
 class Settings(Record):

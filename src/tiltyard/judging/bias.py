@@ -44,5 +44,6 @@ def bias_warning(bias: PositionBias) -> str:
     slot, won = ("first", bias.first_won) if bias.points > 0 else ("second", bias.second_won)
     return (
         f"The judge shows position bias: it preferred the candidate shown {slot} in {won} of "
-        f"{bias.first_won + bias.second_won} decisive replies, and that slot is worth {abs(bias.points):.1f} points."
+        f"{bias.first_won + bias.second_won} decisive replies, "
+        f"and that slot is worth {abs(bias.points):.1f} points."
     )

@@ -1,35 +1,34 @@
 """Ranking candidates with a judge."""
 
-import asyncio
 import operator
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from tiltyard.blocking import run_blocking
 from tiltyard.config.plugins import load_plugin
+from tiltyard.config.secrets import redact
 from tiltyard.errors import UsageError
 from tiltyard.judging.bias import measure_bias
+from tiltyard.judging.candidates import Merged, identical_groups
 from tiltyard.judging.contest import CappedJournal, Contest
 from tiltyard.judging.judges.function import JudgeFunction
 from tiltyard.judging.judges.loading import load_judge
-from tiltyard.judging.judges.protocol import judge_version
+from tiltyard.judging.judges.protocol import Judge, judge_version
 from tiltyard.judging.outcome import decide, reply_warnings, scored
 from tiltyard.judging.questions import LARGEST_CANDIDATE_BYTES, is_oversized
 from tiltyard.judging.rubrics import RubricLike, default_rubric, parse_rubric
 from tiltyard.judging.selectors.protocol import Field, Selector
 from tiltyard.records.base import fingerprint
 from tiltyard.records.journal import Journal, MemoryJournal, ScopedJournal
-from tiltyard.records.judging import Comparison, Ranking
+from tiltyard.records.judging import Ranking
 from tiltyard.records.providers import ModelSettings
-
-MOST_CANDIDATES = 128
 
 
 def rank(
     task: str,
     candidates: Sequence[str],
     *,
-    judge: str | JudgeFunction,
+    judge: str | JudgeFunction | Judge,
     criteria: RubricLike | None = None,
     selector: str = "adaptive",
     seed: int = 0,
@@ -38,32 +37,34 @@ def rank(
     max_calls: int | None = None,
     concurrency: int = 1,
     models: ModelSettings | None = None,
-    journal: Journal | None = None,
 ) -> Ranking:
     """Order `candidates`, best first, by asking `judge` about two at a time.
 
     `pivots` is for the pivot selector, and `n_evaluations` for all but the adaptive one. `max_calls` counts
-    every request, re-asks included. Calls that `journal` holds are not made again.
+    every request, re-asks included.
     """
-    ranking = arank(
-        task, candidates, judge=judge, criteria=criteria, selector=selector, seed=seed, pivots=pivots,
-        n_evaluations=n_evaluations, max_calls=max_calls, concurrency=concurrency, models=models, journal=journal,
-    )  # fmt: skip
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as thread:  # As in a notebook, where a loop is already running.
-            return thread.submit(asyncio.run, ranking).result()
-    return asyncio.run(ranking)
+    return run_blocking(
+        arank(
+            task,
+            candidates,
+            judge=judge,
+            criteria=criteria,
+            selector=selector,
+            seed=seed,
+            pivots=pivots,
+            n_evaluations=n_evaluations,
+            max_calls=max_calls,
+            concurrency=concurrency,
+            models=models,
+        )
+    )
 
 
 async def arank(
     task: str,
     candidates: Sequence[str],
     *,
-    judge: str | JudgeFunction,
+    judge: str | JudgeFunction | Judge,
     criteria: RubricLike | None = None,
     selector: str = "adaptive",
     seed: int = 0,
@@ -74,11 +75,11 @@ async def arank(
     models: ModelSettings | None = None,
     journal: Journal | None = None,
 ) -> Ranking:
-    """`rank`, for callers that have an event loop."""
+    """`rank`, for async callers. Calls that `journal` already holds are not made again."""
     _require_counts(pivots=pivots, n_evaluations=n_evaluations, concurrency=concurrency)
     if max_calls is not None:
         _require_counts(least=0, max_calls=max_calls)
-    groups = _identical_groups(task, candidates)
+    groups = identical_groups(task, candidates)
     texts = list(groups)
     rubric = default_rubric() if criteria is None else parse_rubric(criteria)
     weights = tuple(criterion.weight for criterion in rubric.criteria)
@@ -99,7 +100,7 @@ async def arank(
     standings = chooser.standings()
     bias = measure_bias(contest.comparisons, len(texts))
     top, withheld = decide(standings, contest.comparisons, rubric, bias)
-    merged = _Merged(list(groups.values()), replace(field, size=len(candidates)).shuffled())
+    merged = Merged(list(groups.values()), replace(field, size=len(candidates)).shuffled())
     oversized = sum(len(groups[text]) for text in texts if loaded.shortens and is_oversized(text))
     return Ranking(
         task=task,
@@ -122,48 +123,10 @@ async def arank(
         pivots=pivots,
         n_evaluations=n_evaluations,
         chosen_pivots=tuple(merged.groups[pivot][0] for pivot in standings.pivots),
-        judge=loaded.spec,
+        judge=redact(loaded.spec),
         judge_version=judge_version(loaded),
         rubric=rubric,
     )
-
-
-class _Merged:
-    """Leads back from the distinct texts that were judged to the candidates that were given."""
-
-    def __init__(self, groups: list[list[int]], draw: list[int]) -> None:
-        self.groups = [sorted(group, key=draw.index) for group in groups]
-        self.same_as = {index: group[0] for group in self.groups for index in group[1:]}
-
-    def members(self, texts: Sequence[int]) -> list[int]:
-        return [index for text in texts for index in self.groups[text]]
-
-    def spread(self, values: Sequence[float]) -> list[float]:
-        by_index = {index: value for group, value in zip(self.groups, values, strict=True) for index in group}
-        return [by_index[index] for index in sorted(by_index)]
-
-    def renumber(self, comparison: Comparison) -> Comparison:
-        if not self.same_as:
-            return comparison
-        job = comparison.job
-        job = job.model_copy(update={"a": self.groups[job.a][0], "b": self.groups[job.b][0]})
-        return comparison.model_copy(update={"job": job})
-
-
-def _identical_groups(task: object, candidates: Sequence[str]) -> dict[str, list[int]]:
-    if isinstance(candidates, str) or not all(isinstance(text, str) for text in (task, *candidates)):
-        raise UsageError(
-            "bad_candidates", "The task and each candidate must be text.", "Pass a list of strings."
-        )
-    if len(candidates) == 0:
-        raise UsageError("no_candidates", "There are no candidates to rank.", "Give at least one.")
-    if len(candidates) > MOST_CANDIDATES:
-        message = f"There are {len(candidates):,} candidates, and the limit is {MOST_CANDIDATES}."
-        raise UsageError("too_many_candidates", message, "Rank them in groups, then rank the winners.")
-    groups: dict[str, list[int]] = {}
-    for index, text in enumerate(candidates):
-        groups.setdefault(text, []).append(index)
-    return groups
 
 
 def _require_counts(least: int = 1, **counts: int) -> None:
@@ -174,7 +137,7 @@ def _require_counts(least: int = 1, **counts: int) -> None:
 
 def _size_warnings(oversized: int) -> list[str]:
     warning = (
-        f"{oversized} of the candidates exceed {LARGEST_CANDIDATE_BYTES >> 10} KiB. The judge saw the start and "
-        "the end of each, and was told how much was left out."
+        f"{oversized} of the candidates exceed {LARGEST_CANDIDATE_BYTES >> 10} KiB. The judge saw the "
+        "start and the end of each, and was told how much was left out."
     )
     return [warning] if oversized else []

@@ -78,6 +78,8 @@ class Contract(Record):
     """None for a text task."""
     rules: Rules = Field(default_factory=Rules)
     hidden_files: tuple[HiddenFile, ...] = ()
+    frozen_tests: dict[str, str] = Field(default_factory=dict)
+    """Approved tests that every patch must hold as they are: blob ids by path."""
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     secret_names: tuple[str, ...] = ()
     """Variables to treat as secret though their names do not look it."""

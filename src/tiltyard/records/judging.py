@@ -60,6 +60,10 @@ class Job(Record):
     def shown(self) -> tuple[int, int]:
         return (self.b, self.a) if self.swapped else (self.a, self.b)
 
+    def in_pair_order(self, scores: Scores) -> tuple[float, float]:
+        """The scores of `a` and of `b`."""
+        return (scores.second, scores.first) if self.swapped else (scores.first, scores.second)
+
 
 class Comparison(Record):
     job: Job
@@ -111,6 +115,13 @@ class Ranking(Record):
     rubric: Rubric = Field(repr=False)
 
     @property
+    def is_trustworthy(self) -> bool:
+        """It has a winner, and if the same slot won every time, the scores still left little doubt."""
+        bias = self.position_bias
+        is_one_sided = bias is not None and bias.strong and not (bias.first_won and bias.second_won)
+        return self.winner is not None and (self.stopped == "confident" or not is_one_sided)
+
+    @property
     def usage(self) -> Usage:
         return total_usage(comparison.usage for comparison in self.comparisons)
 
@@ -118,8 +129,10 @@ class Ranking(Record):
 class Ranked(Entry):
     """A run's passing attempts as its judge ranked them. Index i of the ranking is `attempt_ids[i]`."""
 
-    entry_type: ClassVar[str] = "judging.ranked"
+    entry_type: ClassVar[str] = "run.ranked"
 
+    order: tuple[str, ...] = ()
+    """Ids of the scored attempts, best first. Empty unless the ranking has a winner that can be trusted."""
     attempt_ids: tuple[str, ...]
     ranking: Ranking
     rubric_version: str

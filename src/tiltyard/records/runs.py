@@ -9,7 +9,7 @@ from tiltyard.records.base import Entry
 from tiltyard.records.usage import Usage
 
 Verdict = Literal["admit", "ask", "split", "rerun", "reject"]
-Need = Literal["answer", "review", "approval", "tests", "budget"]
+Need = Literal["answer", "review", "approval", "tests", "choice", "budget"]
 
 EXIT_CODES: dict[Verdict | None, Exit] = {
     "admit": Exit.YES,

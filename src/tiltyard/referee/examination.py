@@ -63,13 +63,21 @@ class Referee:
         if protected := tuple(map(printable, protected_edits(changes, rules))):
             reason = f"touched the protected {listed(protected)}"
             return Findings(status="disqualified", reason=reason, files=files, protected_edits=protected)
+        blobs = {change.path: change.blob for change in changes}
+        if edited := tuple(
+            path for path, blob in self.contract.frozen_tests.items() if blobs.get(path) != blob
+        ):
+            reason = f"changed the approved {listed(edited)}"
+            return Findings(status="disqualified", reason=reason, files=files, protected_edits=edited)
         if not changes or any(change.mode == _SUBMODULE_MODE for change in changes):
             return Findings(status="failed", reason="changed no file that can be tested", files=files)
-        guarded = await asyncio.to_thread(find_guarded, trees, tree, changes, rules)
+        guarded = await asyncio.to_thread(
+            find_guarded, trees, tree, changes, rules, self.contract.frozen_tests
+        )
         gauntlet = Gauntlet(self.contract, self.baseline, trees, changes, self.files, self.note)
         results = await gauntlet.run(tree)
         status, reason = _ruling(results, otherwise="no gate applies to it")
-        if status == "passed" and _must_face_base_tests(guarded, results):
+        if status == "passed" and _must_face_base_tests(guarded, results, self.contract):
             under_base = await gauntlet.run(guarded.base_tests_tree, tests_from="base")
             results += under_base
             status, reason = _under_base_tests(under_base, guarded, reason)
@@ -99,10 +107,10 @@ def _ruling(results: Sequence[GateResult], otherwise: str) -> tuple[Status, str]
     return "invalid" if last.check == "invalid" else "failed", reason
 
 
-def _must_face_base_tests(guarded: Guarded, results: Sequence[GateResult]) -> bool:
+def _must_face_base_tests(guarded: Guarded, results: Sequence[GateResult], contract: Contract) -> bool:
     """A new test file can make an old test pass by patching the code as it is imported."""
     fixed_some = any(result.tests and result.tests.fixed for result in results)
-    return bool(guarded.edits or (guarded.new_tests and fixed_some))
+    return bool(guarded.edits or (guarded.new_tests and (fixed_some or contract.frozen_tests)))
 
 
 def _under_base_tests(results: Sequence[GateResult], guarded: Guarded, reason: str) -> tuple[Status, str]:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tiltyard.config.project import CONFIG_NAME
@@ -55,12 +55,14 @@ def is_test_file(path: str, rules: Rules) -> bool:
     return matches(path, (*TEST_FILES, *rules.guard))
 
 
-def find_guarded(trees: Trees, tree: str, changes: Sequence[Change], rules: Rules) -> Guarded:
+def find_guarded(
+    trees: Trees, tree: str, changes: Sequence[Change], rules: Rules, frozen: Collection[str] = ()
+) -> Guarded:
     scripts = {script for gate in rules.gates for script in _check_scripts(gate)}
     tests = [each for each in changes if is_test_file(each.path, rules) or each.path in scripts]
     edits, new_tests, grafts = [], [], {}
     for change in changes:
-        if matches(change.path, rules.allow):
+        if change.path in frozen or matches(change.path, rules.allow):
             continue
         if matches(change.path, RUNNER_FILES) or (change in tests and change.status != "A"):
             edits.append(change.path)

@@ -18,7 +18,7 @@ def api_changes(trees: Trees, tree: str, changes: Sequence[Change], rules: Rules
     for change in changes:
         if matches(change.path, rules.public_api):
             yield f"{verbs.get(change.status, 'changed')} {change.path}"
-    modules = [change.path for change in changes if _is_public_module(change.path, rules)]
+    modules = [change.path for change in changes if is_public_module(change.path, rules)]
     for path in modules[:_MOST_FILES_PARSED]:
         before, after = (signatures(trees.read(side, path) or b"") for side in (trees.base.tree, tree))
         if before is None or after is None:
@@ -38,7 +38,7 @@ def signatures(source: bytes) -> dict[str, str] | None:
         return None
 
 
-def _is_public_module(path: str, rules: Rules) -> bool:
+def is_public_module(path: str, rules: Rules) -> bool:
     private = any(part.startswith("_") and part != "__init__.py" for part in path.split("/"))
     return path.endswith(".py") and not (private or is_test_file(path, rules) or matches(path, RUNNER_FILES))
 
@@ -56,3 +56,14 @@ def _definitions(body: list[ast.stmt], owner: str) -> Iterator[tuple[str, str]]:
                 if isinstance(parameter, ast.arg):
                     parameter.annotation = None
             yield owner + node.name, f"({ast.unparse(node.args)})"
+
+
+def parameter_names(signature: str, *, optional: bool = False) -> list[str]:
+    """In order, from one of the values of `signatures`. `optional` keeps only those with a default."""
+    function = ast.parse(f"def f{signature or '()'}: ...").body[0]
+    assert isinstance(function, ast.FunctionDef)
+    given = function.args
+    positional = [*given.posonlyargs, *given.args]
+    defaults = [*[None] * (len(positional) - len(given.defaults)), *given.defaults, *given.kw_defaults]
+    parameters = zip([*positional, *given.kwonlyargs], defaults, strict=True)
+    return [parameter.arg for parameter, default in parameters if default or not optional]

@@ -7,6 +7,8 @@ from pydantic import Field
 from tiltyard.config.settings import JudgeSettings
 from tiltyard.records.base import Entry, Record
 from tiltyard.records.contract import Contract
+from tiltyard.records.evidence import Attempt
+from tiltyard.records.judging import Rubric
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import WorkerSpec
 
@@ -22,6 +24,11 @@ class RunPlan(Entry):
     contract: Contract
     models: ModelSettings = Field(default_factory=ModelSettings)
     judge: JudgeSettings = Field(default_factory=JudgeSettings)
+    rubric: Rubric | None = None
+    """None is the default for patches, or for text."""
+    tests_first: bool = False
+    tests_patch_id: str | None = None
+    """The approved tests, which every attempt starts with."""
     tournament: bool = False
     attempts: int | None = None
     """Hold a tournament of this many attempts, with the workers in rotation."""
@@ -60,3 +67,13 @@ class Reply(Entry):
     text: str
     question: str | None = None
     person: str = ""
+
+
+class ProposedTests(Entry):
+    """Tests written ahead of any solution. It is no attempt at the task, so the router learns nothing from it."""
+
+    entry_type: ClassVar[str] = "run.tests_proposed"
+
+    attempt: Attempt
+    problem: str | None = None
+    """Why they cannot serve."""

@@ -7,6 +7,7 @@ from tiltyard.runs.deciding import decide
 from tiltyard.runs.routes import start_next_wave
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
+from tiltyard.runs.tests_first import propose_tests
 from tiltyard.runs.waves import finish_pending
 
 
@@ -17,6 +18,9 @@ async def drive(session: Session) -> Run:
     if run.latest(Baseline) is None:
         await record_baseline(session)
     if not (run.baseline.cannot_run or run.baseline.invalid):
+        if run.plan.tests_first and run.plan.tests_patch_id is None:
+            session.record(await propose_tests(session))
+            return run
         await finish_pending(session)
         while not run.pending and start_next_wave(session):
             await finish_pending(session)

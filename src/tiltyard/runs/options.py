@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tiltyard.judging.rubrics import RubricLike
 from tiltyard.records.contract import Gate
 from tiltyard.records.workers import WorkerSpec
 
@@ -36,6 +37,14 @@ class RunOptions(ContractOptions):
     attempts: int | None = None
     concurrency: int | None = None
     judge: str | None = None
+    rubric: str | None = None
+    """A file."""
+    criteria: RubricLike | None = None
+    """A rubric itself, as `rank` takes it."""
+    selector: str | None = None
+    max_judge_calls: int | None = None
+    judge_concurrency: int | None = None
+    tests_first: bool = False
     budget: float | None = None
     executor: str | None = None
     trust: bool = False

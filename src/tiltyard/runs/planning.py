@@ -10,6 +10,7 @@ from tiltyard.records.base import printable
 from tiltyard.records.contract import Snapshot
 from tiltyard.runs.contracts import freeze_contract
 from tiltyard.runs.entries import RunPlan
+from tiltyard.runs.judge_planning import plan_judge
 from tiltyard.runs.options import RunOptions
 from tiltyard.runs.roster import check_workers, resolve_workers
 from tiltyard.workspace.sandbox import working_bubblewrap
@@ -32,9 +33,13 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
         head_commit(project)
     workers = resolve_workers(options.workers, settings)
     warnings += check_workers(workers, settings.models, here=load_executor(options.executor).is_local)
+    judge, rubric = plan_judge(project, settings, options, workers, warnings)
     contract = freeze_contract(
         project, settings, options, None if is_text else base or take_snapshot(project)
     )
+    if options.tests_first and (is_text or not contract.visible_gates):
+        fix = "Use it for a patch, with a --gate such as `pytest -q`."
+        raise UsageError("no_test_gate", "--tests-first needs a gate that runs the project's tests.", fix)
     if contract.sandbox.enabled and not working_bubblewrap():
         warnings.append(UNCONFINED)
     return RunPlan(
@@ -43,7 +48,9 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
         workers=workers,
         contract=contract,
         models=settings.models,
-        judge=settings.judge.model_copy(update={"spec": options.judge or settings.judge.spec}),
+        judge=judge,
+        rubric=rubric,
+        tests_first=options.tests_first,
         tournament=options.tournament or options.attempts is not None,
         attempts=options.attempts,
         concurrency=options.concurrency or settings.run.concurrency,

@@ -34,9 +34,13 @@ def _rules(run: Run, ledger: Ledger, *, with_logs: bool) -> Iterator[str]:
         commands = "\n".join(f"    {gate.command}{places[gate.cwd]}" for gate in contract.visible_gates)
         yield f"Edit the files here. These commands must pass on a fresh copy of your work:\n{commands}"
     lines = ["Existing tests and test settings must keep passing as they are; new tests are welcome."]
-    if run.baseline.weak:
+    if run.baseline.weak and not contract.frozen_tests:
         lines.append("No test shows the need for this change yet, so add one that fails without it.")
     for label, values in (
+        (
+            "These new tests say what is wanted. Make them pass, and leave them as they are",
+            contract.frozen_tests,
+        ),
         ("You may edit these tests", rules.allow),
         ("Touching these paths disqualifies you", (*rules.protect, "tiltyard.toml")),
         ("These tests may go on failing", rules.known_failures),

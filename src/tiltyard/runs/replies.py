@@ -8,12 +8,14 @@ from tiltyard.errors import UsageError
 from tiltyard.records.base import printable
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Decision, RunReopened
+from tiltyard.runs.camps import chosen_attempt
 from tiltyard.runs.entries import Reply
 from tiltyard.runs.loop import drive, record_baseline
 from tiltyard.runs.planning import check_budget
 from tiltyard.runs.prompts import compose_prompt
 from tiltyard.runs.session import Order, Session, current_person
 from tiltyard.runs.state import Run
+from tiltyard.runs.tests_first import freeze_tests
 
 _YES = re.compile(r"(y|yes|ok|approved?|lgtm)[.!]?", re.IGNORECASE)
 _NO = re.compile(r"(n|no|reject(ed)?)[.!]?", re.IGNORECASE)
@@ -37,10 +39,17 @@ async def answer(session: Session, text: str, *, attempt: str | None = None) -> 
         fix = f"See where it stands with `tiltyard show {run.run_id}`; `revise` asks for a change."
         raise UsageError("no_question", f"The run {run.run_id} has no open question.", fix)
     concerned = [run.attempt(name) for name in ([attempt] if attempt else ruling.about)]
-    if ruling.needs in ("approval", "review") and _NO.fullmatch(text.strip()):
+    if ruling.needs in ("approval", "review", "tests", "choice") and _NO.fullmatch(text.strip()):
         session.record(Decision(verdict="reject", reason=f"{_person(run)} turned it down."))
     elif ruling.needs == "approval" and _YES.fullmatch(text.strip()):
         session.record(approval(run, concerned[0]))
+    elif ruling.needs == "choice" and (chosen := chosen_attempt(run, text, attempt)):
+        session.record(approval(run, chosen))
+    elif ruling.needs == "tests" and _YES.fullmatch(text.strip()):
+        freeze_tests(session)
+    elif ruling.needs == "tests":
+        reply = Reply(kind="answer", text=_checked(text), question=ruling.question, person=_person(run))
+        session.record(RunReopened(why=reply.kind), reply)
     elif ruling.needs == "review" and _YES.fullmatch(text.strip()):
         fix = f"Run `tiltyard recheck {run.run_id} --allow PATH` for each test that may change."
         raise UsageError("needs_allow", "Edits to tests are approved by path.", fix)
@@ -92,6 +101,8 @@ async def _retry_invalid(session: Session) -> None:
     elif workers := [name for name, attempt in newest.items() if attempt.status == "invalid"]:
         orders = [Order(name, compose_prompt(run, session.ledger), run.builds_on) for name in workers]
         session.start_wave(orders, "A retry of the attempts that were invalid.", after=[reopened])
+    elif run.decision == "rerun":
+        session.record(reopened)  # It was the judge that gave no valid evidence.
 
 
 def _checked(text: str) -> str:

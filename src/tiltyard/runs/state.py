@@ -9,6 +9,8 @@ from tiltyard.ledger.journal import finished_calls
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Entry
 from tiltyard.records.evidence import Attempt, Baseline
+from tiltyard.records.judging import Approval, Ranked
+from tiltyard.records.panels import Panel
 from tiltyard.records.runs import EXIT_CODES, Decision, RunReopened, RunStarted, Verdict
 from tiltyard.records.usage import Usage, total_usage
 from tiltyard.runs.entries import Reply, RunPlan, Start, Wave
@@ -132,6 +134,7 @@ class Run:
             "winner_attempt_id": self.winner_attempt_id,
             "attempts": [attempt_json(attempt) for attempt in self.attempts],
             **(ruling.model_dump(mode="json", exclude={"verdict", "winner_attempt_id"}) if ruling else {}),
+            **self._judging_json(),
             "task": self.started.task,
             "kind": self.plan.kind,
             "route": [wave.reason for wave in self.entries(Wave)],
@@ -139,6 +142,12 @@ class Run:
             "contract": self.plan.contract.hash,
             "base": {"weak_gate": self.baseline.weak, "notes": list(self.baseline.notes)},
         }
+
+    def _judging_json(self) -> dict[str, Any]:
+        brief: dict[str, Any] = {"ranking": {"task", "comparisons", "rubric"}, "comparisons": True}
+        parts: dict[str, type[Entry]] = {"ranked": Ranked, "approval": Approval, "panel": Panel}
+        found = {name: self.latest(part, since=RunReopened) for name, part in parts.items()}
+        return {name: entry and entry.model_dump(mode="json", exclude=brief) for name, entry in found.items()}
 
     def __repr__(self) -> str:
         return f"Run({self.run_id!r}, decision={self.decision!r}, winner={self.winner!r})"

@@ -40,6 +40,7 @@ async def gather_limited(work: Iterable[Coroutine[Any, Any, T]], limit: int) -> 
 
 async def _attempt(session: Session, start: Start) -> None:
     plan = session.run.plan
+    approved_tests = session.ledger.artifact(plan.tests_patch_id) if plan.tests_patch_id else b""
     job = AttemptJob(
         attempt_id=start.attempt_id,
         worker=plan.worker(start.worker),
@@ -47,7 +48,7 @@ async def _attempt(session: Session, start: Start) -> None:
         contract=plan.contract,
         baseline=session.run.baseline,
         models=plan.models,
-        start_patch=session.output_of(start.builds_on) if start.builds_on else b"",
+        start_patch=session.output_of(start.builds_on) if start.builds_on else approved_tests,
     )
     with contextlib.suppress(BudgetExhaustedError):
         try:

@@ -24,6 +24,16 @@ def run(
     judge: Annotated[
         str | None, typer.Option(metavar="SPEC", help="Who ranks the attempts that pass.")
     ] = None,
+    rubric: flags.RubricOption = None,
+    selector: flags.SelectorOption = None,
+    max_judge_calls: flags.MaxJudgeCallsOption = None,
+    judge_concurrency: flags.JudgeConcurrencyOption = None,
+    tests_first: Annotated[
+        bool,
+        typer.Option(
+            "--tests-first", help="Have failing tests written, for you to approve, before any solution."
+        ),
+    ] = False,
     budget: flags.BudgetOption = None,
     timeout: flags.TimeoutOption = None,
     concurrency: flags.ConcurrencyOption = None,
@@ -58,6 +68,11 @@ def run(
         kind=kind,
         text=text,
         judge=judge,
+        rubric=rubric,
+        selector=selector,
+        max_judge_calls=max_judge_calls,
+        judge_concurrency=judge_concurrency,
+        tests_first=tests_first,
         budget=budget,
         timeout=timeout,
         concurrency=concurrency,

@@ -3,6 +3,7 @@
 import shlex
 
 from tiltyard.cli.output import console, new_table, plain, say, say_next, warn
+from tiltyard.cli.views.judging import show_judging
 from tiltyard.cli.views.patches import show_patch
 from tiltyard.cli.views.run_list import VERDICT_STYLES
 from tiltyard.ledger.store import Ledger
@@ -30,6 +31,7 @@ def show_run(run: Run, ledger: Ledger, *, with_next: bool = True) -> None:
     for start in run.pending:
         say(f"{start.attempt_id} {start.worker}: not finished", "dim")
     if ruling := run.ruling:
+        show_judging(run, ledger)
         _show_decision(run, ruling, ledger)
     else:
         say("Unfinished.", "yellow")
@@ -55,6 +57,8 @@ def next_command(run: Run) -> str:
         return f"tiltyard recheck {run_id} " + " ".join(f"--allow {shlex.quote(path)}" for path in edits)
     if ruling.needs == "budget":
         return f"tiltyard resume {run_id} --budget USD"
+    if ruling.needs == "choice":
+        return f"tiltyard answer {run_id} 1   (or another camp's number, or what you want in words)"
     if ruling.verdict in ("ask", "split"):
         return f"tiltyard answer {run_id} " + ("yes" if ruling.needs in ("approval", "tests") else '"..."')
     if ruling.verdict == "rerun":
@@ -124,4 +128,6 @@ def _after_rejection(run: Run) -> str:
         if tests and tests.fixed and 0 < len(tests.still_failing) <= 10 and not tests.broken:
             flags = " ".join(f"--known-failure {shlex.quote(test)}" for test in tests.still_failing)
             return f"tiltyard recheck {run.run_id} {flags}   (if those are unrelated to the task)"
+    if not run.attempts:
+        return 'tiltyard run "YOUR TASK"'
     return f"tiltyard show {run.run_id} --attempt {run.attempts[-1].attempt_id}"

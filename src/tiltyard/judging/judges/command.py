@@ -23,6 +23,7 @@ class CommandJudge:
 
     def __init__(self, spec: str, models: ModelSettings) -> None:
         self.spec = spec
+        self.folder = Path.cwd()
         self._program = CommandWorker(WorkerSpec(name="judge", spec=spec), models)
 
     def check(self) -> None:
@@ -36,7 +37,7 @@ class CommandJudge:
             result_path = Path(scratch, "result.json")
             result = await run_process(
                 self._program.command,
-                cwd=Path.cwd(),
+                cwd=self.folder,
                 env={**os.environ, RESULT_VARIABLE: str(result_path)},
                 timeout=TIMEOUT_SECONDS,
                 stdin=json.dumps(_request(question)) + "\n",

@@ -12,9 +12,11 @@ from tiltyard.records.workers import WorkerSpec
 
 
 def load_judge(
-    judge: str | JudgeFunction, models: ModelSettings | None = None, *, threaded: bool = False
+    judge: str | JudgeFunction | Judge, models: ModelSettings | None = None, *, threaded: bool = False
 ) -> Judge:
     """Refuses a malformed spec. Whether the judge can run on this machine is for its `check()` to say."""
+    if isinstance(judge, Judge):
+        return judge
     if callable(judge):
         return FunctionJudge(judge, threaded=threaded)
     scheme = judge.partition(":")[0] if isinstance(judge, str) else None

@@ -1,6 +1,6 @@
 """What a judge must provide."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydantic import Field
 
@@ -24,6 +24,7 @@ class Answer(Record):
     fault: ProviderFault | None = None
 
 
+@runtime_checkable
 class Judge(Protocol):
     """Built as `cls(spec, models)`, from the `tiltyard.judges` entry point named like the spec's scheme."""
 

@@ -166,11 +166,12 @@ class Adaptive:
         return len(slots) == 2 and len(criteria) == len(self._field.weights)
 
     def _are_level(self, a: int, b: int) -> bool:
-        """They drew whenever they met, and fared alike wherever they faced the same test."""
+        """They drew in both orders, and fared alike wherever they faced the same test."""
         of_a, of_b = self._results(a), self._results(b)
-        meetings = [margin for (opponent, *_), margin in of_a.items() if opponent == b]
+        meetings = {test: margin for test, margin in of_a.items() if test[0] == b}
+        both_orders = len({slot for _, slot, _ in meetings}) == 2
         alike = all(of_a[test] == of_b[test] for test in of_a.keys() & of_b.keys())
-        return bool(meetings) and not any(meetings) and alike
+        return both_orders and not any(meetings.values()) and alike
 
 
 @cache

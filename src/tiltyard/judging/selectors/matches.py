@@ -40,7 +40,7 @@ class Matches:
         match = self.played.setdefault((job.a, job.b), Match())
         if scores is None:
             return
-        score_a, score_b = (scores.second, scores.first) if job.swapped else (scores.first, scores.second)
+        score_a, score_b = job.in_pair_order(scores)
         weight = self.weights[job.criterion]
         match.reports += 1
         match.weight += weight

@@ -1,0 +1,134 @@
+"""`tiltyard rank` and `tiltyard comparisons`: judging candidates from anywhere, and exporting a run's judging."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tiltyard.cli import options as flags
+from tiltyard.cli.output import (
+    EVIDENCE_PANEL,
+    RUN_PANEL,
+    JsonOption,
+    LedgerOption,
+    TrustOption,
+    finish,
+    print_json,
+    say,
+    say_next,
+    warn,
+)
+from tiltyard.errors import Exit
+
+if TYPE_CHECKING:
+    from tiltyard.judging.record import Dossier
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=RUN_PANEL)
+def rank(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One candidate in each.")],
+    task: Annotated[str, typer.Option(help="What the candidates were asked to do.")],
+    judge: Annotated[str | None, typer.Option(metavar="SPEC", help="By default, the configured one.")] = None,
+    rubric: flags.RubricOption = None,
+    selector: flags.SelectorOption = None,
+    max_calls: flags.MaxJudgeCallsOption = None,
+    concurrency: flags.JudgeConcurrencyOption = None,
+    seed: Annotated[int, typer.Option(help="Decides the draw.")] = 0,
+    pivots: Annotated[int, typer.Option(min=1, help="For the pivot selector.")] = 1,
+    n_evaluations: Annotated[
+        int, typer.Option(min=1, max=100, help="Repeats, for all but the adaptive selector.")
+    ] = 2,
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the full record here.")] = None,
+    trust: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Have a judge order files, best first, in as few calls as will do."""
+    from tiltyard.cli.views.ranking import show_outcome, show_ranking
+    from tiltyard.config.project import Project
+    from tiltyard.judging import ranking as ranker
+    from tiltyard.judging.candidates import read_candidates
+    from tiltyard.judging.record import Dossier, prepare_folder
+    from tiltyard.records.base import printable
+    from tiltyard.runs.judge_planning import plan_judge, require_judge
+    from tiltyard.runs.options import RunOptions
+
+    project, warnings = Project.find(), list[str]()
+    settings = project.settings(trust=trust, ignore_untrusted=judge is not None)
+    options = RunOptions(
+        judge=judge,
+        rubric=rubric,
+        selector=selector,
+        max_judge_calls=max_calls,
+        judge_concurrency=concurrency,
+    )
+    chosen, criteria = plan_judge(project, settings, options, (), warnings)
+    spec, texts = require_judge(chosen), read_candidates(files, warnings.append)
+    if output:
+        prepare_folder(output)
+    ranking = ranker.rank(
+        printable(task),
+        texts,
+        judge=spec,
+        criteria=criteria,
+        selector=chosen.selector,
+        seed=seed,
+        pivots=pivots,
+        n_evaluations=n_evaluations,
+        max_calls=chosen.max_calls,
+        concurrency=chosen.concurrency,
+        models=settings.models,
+    )
+    labels = [printable(str(file)) for file in files]
+    for warning in (*warnings, *ranking.warnings):
+        warn(warning)
+    if as_json:
+        brief = ranking.model_dump(mode="json", exclude={"comparisons", "rubric"})
+        winner = None if ranking.winner is None else labels[ranking.winner]
+        print_json({**brief, "files": labels, "winner_file": winner, "cost_usd": ranking.usage.cost_usd})
+    else:
+        show_ranking(ranking, labels)
+        show_outcome(ranking, labels)
+        say_next(f"cat {shlex.quote(str(output / 'winner.md' if output else labels[ranking.order[0]]))}")
+    if output:
+        _export(Dossier(ranking, labels, winner=ranking.winner), output)
+    finish(
+        Exit.YES
+        if ranking.is_trustworthy
+        else Exit.INVALID
+        if ranking.withheld == "unscored"
+        else Exit.NEEDS_PERSON
+    )
+
+
+@app.command(rich_help_panel=EVIDENCE_PANEL)
+def comparisons(
+    run: flags.RunArgument,
+    output: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    summary: Annotated[bool, typer.Option("--summary", help="Pay the judge for a paragraph too.")] = False,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Export a run's judging: comparisons.json, each of the judge's replies, and winner.md."""
+    from tiltyard.cli.sessions import named_run
+    from tiltyard.runs.judging_record import dossier_of, dossier_with_summary
+
+    with named_run(run, ledger) as named:
+        dossier = named.drive(dossier_with_summary) if summary else dossier_of(named.run)
+    if summary and not dossier.summary:
+        warn("There is no summary: the run has no winner, or the judge gave none.")
+    _export(dossier, output)
+    if as_json:
+        print_json({"comparisons": str(output / "comparisons.json"), "winner": str(output / "winner.md")})
+    else:
+        say(f"Wrote comparisons.json, winner.md and {len(dossier.ranking.comparisons)} replies to {output}.")
+        say_next(f"cat {shlex.quote(str(output / 'winner.md'))}")
+
+
+def _export(dossier: "Dossier", folder: Path) -> None:
+    from tiltyard.judging.explanation import explain
+    from tiltyard.judging.record import write_record
+
+    write_record(dossier, explain(dossier), folder)

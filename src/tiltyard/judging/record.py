@@ -1,0 +1,190 @@
+"""A ranking as files: comparisons.json, each of the judge's replies, and winner.md."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tiltyard.errors import UsageError
+from tiltyard.judging.rubrics import slug
+from tiltyard.judging.selectors.matches import Matches, soft_win
+from tiltyard.records.judging import Comparison, Ranking
+from tiltyard.records.usage import Usage, total_usage
+
+_REPLY_FILE = re.compile(r"judge-\d+-\d+-c\d+-.*-r\d+\.json")
+
+
+@dataclass(frozen=True)
+class Dossier:
+    """A ranking, and what is known of the candidates now that the judging is over."""
+
+    ranking: Ranking
+    labels: Sequence[str]
+    models: Mapping[str, str] = field(default_factory=dict)
+    """By label."""
+    other_usage: Mapping[str, Usage] = field(default_factory=dict)
+    """By phase, for the phases outside the ranking."""
+    winner: int | None = None
+    decision: str = ""
+    """A run's own words. Its winner may rest on more than the ranking."""
+    summary: str = ""
+    """Written by a model afterwards."""
+
+    @property
+    def usage(self) -> dict[str, Usage]:
+        phases = defaultdict[str, list[Usage]](list)
+        if self.ranking.selector == "pivot":
+            phases.update(ring=[], pivots=[])
+        for each in self.ranking.comparisons:
+            phases["pivots" if each.job.phase == "pivot" else each.job.phase].append(each.usage)
+        nothing = total_usage([])
+        parts = {
+            "attempts": nothing,
+            **{name: total_usage(used) for name, used in phases.items()},
+            "reducer": nothing,
+        }
+        parts |= self.other_usage
+        return {**parts, "total": total_usage(parts.values())}
+
+
+def write_record(dossier: Dossier, explanation: str, folder: Path) -> None:
+    """Replaces an earlier record in `folder`, and leaves its other files alone."""
+    files = {"comparisons.json": _json(comparisons_json(dossier)), "winner.md": explanation}
+    for each in dossier.ranking.comparisons:
+        files[_reply_path(each, dossier.ranking)] = _json(_reply_json(each, dossier.ranking))
+    prepare_folder(folder)
+    try:
+        for stale in [path for path in (folder / "judges").iterdir() if _REPLY_FILE.fullmatch(path.name)]:
+            stale.unlink()
+        for name, content in files.items():
+            (folder / name).write_text(content, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
+def prepare_folder(folder: Path) -> None:
+    try:
+        (folder / "judges").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
+def comparisons_json(dossier: Dossier) -> dict[str, Any]:
+    """In the layout of Atomic's tournament ledger, with more keys."""
+    ranking, labels = dossier.ranking, dossier.labels
+    matches = Matches(len(labels), [criterion.weight for criterion in ranking.rubric.criteria])
+    for each in ranking.comparisons:
+        matches.add(each.job, each.scores)
+    wins, counts = matches.totals(count_invalid=ranking.selector == "pivot")
+    means = matches.mean_preferences(count_invalid=ranking.selector == "pivot")
+    phases = {(each.job.a, each.job.b): each.job.phase for each in reversed(ranking.comparisons)}
+    pairs = []
+    for (a, b), match in matches.played.items():
+        pair = {
+            "a": a,
+            "b": b,
+            "phase": phases[a, b],
+            "valid_reports": match.reports,
+            "p_ab": match.preference,
+        }
+        scored = zip(("mean_score_a", "mean_score_b"), match.means, strict=True) if match.reports else ()
+        pairs.append({**pair, **(dict(scored) or {"invalid": True})})
+    criteria = [criterion.model_dump(exclude_defaults=True) for criterion in ranking.rubric.criteria]
+    extras = {
+        "selector",
+        "chosen_pivots",
+        "stopped",
+        "position_bias",
+        "judge",
+        "judge_version",
+        "same_as",
+        "warnings",
+    }
+    return {
+        "task": ranking.task,
+        "seed": ranking.seed,
+        "params": {
+            "n": len(labels),
+            "pivots": ranking.pivots,
+            "n_evaluations": ranking.n_evaluations,
+            "criteria": criteria,
+        },
+        "comparisons": [_comparison_json(each, ranking) for each in ranking.comparisons],
+        "pairs": pairs,
+        "w": wins,
+        "c": counts,
+        "ranking": [
+            {
+                "label": labels[index],
+                "index": index,
+                "meanPreference": means[ranking.same_as.get(index, index)],
+                "score": None if index in ranking.unscored else ranking.scores[index],
+                "chance": ranking.chances[index] if ranking.chances else None,
+            }
+            for index in ranking.order
+        ],
+        "winner": None if dossier.winner is None else labels[dossier.winner],
+        "budget": {"planned": ranking.planned_calls, "executed": ranking.calls},
+        **({"model_assignment": dict(dossier.models)} if dossier.models else {}),
+        "usage": {phase: _usage_json(usage) for phase, usage in dossier.usage.items()},
+        "rubric_version": ranking.rubric.version,
+        **ranking.model_dump(mode="json", include=extras),
+    }
+
+
+def _comparison_json(comparison: Comparison, ranking: Ranking) -> dict[str, Any]:
+    job, scores = comparison.job, comparison.scores
+    outcome: dict[str, Any] = {"invalid": True}
+    if scores:
+        a, b = job.in_pair_order(scores)
+        outcome = {"score_a": a, "score_b": b, "p_ab": soft_win(a, b)}
+    return {
+        **job.model_dump(exclude={"criterion"}),
+        "criterion_id": ranking.rubric.criteria[job.criterion].id,
+        **outcome,
+        "judge_artifact_path": _reply_path(comparison, ranking),
+    }
+
+
+def _reply_json(comparison: Comparison, ranking: Ranking) -> dict[str, Any]:
+    """Scores are in the order shown."""
+    outcome: dict[str, Any] = {"invalid": True, "problem": comparison.problem}
+    if scores := comparison.scores:
+        outcome = {"evidence": scores.evidence, "score_a": scores.first, "score_b": scores.second}
+    criterion = ranking.rubric.criteria[comparison.job.criterion]
+    return {
+        "criterion_id": criterion.id,
+        "shown": comparison.job.shown,
+        **outcome,
+        "replies": comparison.replies,
+    }
+
+
+def _reply_path(comparison: Comparison, ranking: Ranking) -> str:
+    job = comparison.job
+    name = slug(ranking.rubric.criteria[job.criterion].id)
+    return f"judges/judge-{job.a}-{job.b}-c{job.criterion}-{name}-r{job.rep}.json"
+
+
+def _usage_json(usage: Usage) -> dict[str, Any]:
+    return {
+        "calls": usage.calls,
+        "input": usage.input_tokens,
+        "output": usage.output_tokens,
+        "cacheRead": usage.cache_read_tokens,
+        "cacheWrite": usage.cache_write_tokens,
+        "cost": usage.cost_usd,
+        "turns": usage.turns,
+        "cacheHitRate": usage.cache_hit_rate,
+    }
+
+
+def _json(document: object) -> str:
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _unwritable(folder: Path, error: OSError) -> UsageError:
+    return UsageError("unwritable", f"Cannot write to {folder}: {error.strerror}.", "Name a writable folder.")

@@ -1,0 +1,78 @@
+"""How the patches that passed disagree with one another."""
+
+from typing import ClassVar, Literal
+
+from tiltyard.records.base import Entry, Record
+from tiltyard.records.evidence import Check
+
+
+class CrossTest(Record):
+    """One attempt's new tests, run against another's code. `invalid` is not a disagreement."""
+
+    check: Check
+    reason: str
+    failing: tuple[str, ...] = ()
+    renamed: tuple[tuple[str, str], ...] = ()
+    """Names in the tests that were changed to what the other attempt calls the same thing."""
+    log_id: str | None = None
+
+
+class Reading(Record):
+    """The judge's view of how two attempts understood the task."""
+
+    relation: Literal["same", "different", "separate_parts"]
+    question: str = ""
+    first: str = ""
+    second: str = ""
+    """What each took the task to be."""
+
+
+class Pairing(Record):
+    """All that was measured about attempts `a` and `b`."""
+
+    a: str
+    b: str
+    shared_files: float
+    """Of the files outside tests that either touches, the share that both do."""
+    api_conflicts: tuple[str, ...] = ()
+    """Existing public names that they break in different ways."""
+    a_tests_on_b: CrossTest | None = None
+    b_tests_on_a: CrossTest | None = None
+    complementary: bool = False
+    """Each fails the other's tests, and the two changes together pass them all."""
+    reading: Reading | None = None
+
+    @property
+    def failures(self) -> dict[str, CrossTest]:
+        """By the attempt whose code failed."""
+        tests = {self.b: self.a_tests_on_b, self.a: self.b_tests_on_a}
+        return {name: test for name, test in tests.items() if test and test.check == "fail"}
+
+    @property
+    def incompatible(self) -> bool:
+        """One failure alone may only mean that the other was more thorough."""
+        read_apart = self.reading is not None and self.reading.relation != "same"
+        return len(self.failures) == 2 or bool(self.api_conflicts) or read_apart
+
+    @property
+    def separable(self) -> bool:
+        return self.complementary or (self.reading is not None and self.reading.relation == "separate_parts")
+
+
+class Camp(Record):
+    """Attempts that are compatible with one another, best first."""
+
+    attempt_ids: tuple[str, ...]
+    files: tuple[str, ...] = ()
+    api_changes: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
+    """Its leader's tests that another camp fails."""
+    reading: str = ""
+
+
+class Panel(Entry):
+    entry_type: ClassVar[str] = "run.panel"
+
+    pairings: tuple[Pairing, ...]
+    camps: tuple[Camp, ...]
+    """More than one means that a person must decide."""

@@ -1,0 +1,94 @@
+"""A run's judge at work: ranking, approving, and comparing readings, all under one cap on calls."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tiltyard.config.secrets import redact
+from tiltyard.judging.approval import against_base, objection
+from tiltyard.judging.contest import CappedJournal
+from tiltyard.judging.judges.command import CommandJudge
+from tiltyard.judging.judges.loading import load_judge
+from tiltyard.judging.judges.protocol import judge_version
+from tiltyard.judging.ranking import arank
+from tiltyard.judging.readings import compare_readings
+from tiltyard.judging.rubrics import default_rubric
+from tiltyard.records.base import fingerprint
+from tiltyard.records.evidence import Attempt
+from tiltyard.records.journal import BudgetExhaustedError, ScopedJournal
+from tiltyard.records.judging import Approval, Ranked
+from tiltyard.records.panels import Reading
+from tiltyard.records.runs import Decision
+from tiltyard.runs.entries import Reply
+from tiltyard.runs.session import Session
+
+
+class RunJudge:
+    def __init__(self, session: Session, spec: str) -> None:
+        run, plan = session.run, session.run.plan
+        self._session, self._settings = session, plan.judge
+        self.judge = load_judge(spec, plan.models)
+        if isinstance(self.judge, CommandJudge) and Path(run.started.repo).is_dir():
+            self.judge.folder = Path(run.started.repo)
+        self.rubric = plan.rubric or default_rubric("patch" if plan.contract.base else "text")
+        # After a `rerun`, the stored replies are the invalid ones, and must not be served again.
+        retries = sum(decision.verdict == "rerun" for decision in run.entries(Decision))
+        self.journal = CappedJournal(ScopedJournal(session.journal, f"judge/{retries}"), plan.judge.max_calls)
+
+    async def rank(self, attempts: Sequence[Attempt]) -> Ranked:
+        run, settings = self._session.run, self._settings
+        ranking = await arank(
+            self._task,
+            [self.text_of(attempt) for attempt in attempts],
+            judge=self.judge,
+            criteria=self.rubric,
+            selector=settings.selector,
+            seed=int(fingerprint(run.run_id)[:8], 16),
+            max_calls=settings.max_calls,
+            concurrency=settings.concurrency,
+            journal=ScopedJournal(self.journal, "rank"),
+        )
+        ids = tuple(attempt.attempt_id for attempt in attempts)
+        order = [
+            ids[index] for index in ranking.order if ranking.is_trustworthy and index not in ranking.unscored
+        ]
+        ranked = Ranked(
+            order=tuple(order), attempt_ids=ids, ranking=ranking, rubric_version=self.rubric.version
+        )
+        self._session.record(ranked)
+        return ranked
+
+    async def approve(self, attempt: Attempt) -> Approval:
+        journal = ScopedJournal(self.journal, f"approval/{attempt.attempt_id}")
+        comparisons = await against_base(self.judge, self._task, self.text_of(attempt), self.rubric, journal)
+        refusal = objection(comparisons)
+        approval = Approval(
+            attempt_id=attempt.attempt_id,
+            approved=refusal is None,
+            reason=refusal or "the judge approved it against the unchanged base",
+            comparisons=tuple(comparisons),
+            judge=redact(self.judge.spec),
+            judge_version=judge_version(self.judge),
+            rubric_version=self.rubric.version,
+        )
+        self._session.record(approval)
+        return approval
+
+    async def reading(self, a: Attempt, b: Attempt) -> Reading | None:
+        key = f"panel/{a.attempt_id}-{b.attempt_id}"
+        try:
+            return await compare_readings(
+                self.judge, self._task, self.text_of(a), self.text_of(b), self.journal, key
+            )
+        except BudgetExhaustedError:
+            return None
+
+    @property
+    def _task(self) -> str:
+        """With what the person has said since, which the attempts were also told."""
+        run = self._session.run
+        replies = (f"{each.question or 'Then:'}\n{each.text}" for each in run.entries(Reply))
+        return "\n\n".join((run.plan.task, *replies))
+
+    def text_of(self, attempt: Attempt) -> str:
+        text = self._session.ledger.text(attempt.output_id)
+        return redact(text, self._session.run.plan.contract.secret_names)

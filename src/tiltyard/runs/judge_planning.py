@@ -1,0 +1,59 @@
+"""Settling a run's judge and rubric, so that a bad one is refused before any attempt is paid for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from tiltyard.config.plugins import load_plugin
+from tiltyard.config.project import Project, describe_problems
+from tiltyard.config.settings import JudgeSettings, Settings
+from tiltyard.errors import UsageError
+from tiltyard.judging.judges.loading import kinship_warnings, load_judge
+from tiltyard.judging.rubrics import parse_rubric, read_rubric
+from tiltyard.records.judging import Rubric
+from tiltyard.records.workers import WorkerSpec
+from tiltyard.runs.options import RunOptions
+
+
+def plan_judge(
+    project: Project,
+    settings: Settings,
+    options: RunOptions,
+    workers: Sequence[WorkerSpec],
+    warnings: list[str],
+) -> tuple[JudgeSettings, Rubric | None]:
+    """Adds to `warnings`."""
+    flags = {
+        "spec": options.judge,
+        "selector": options.selector,
+        "max_calls": options.max_judge_calls,
+        "concurrency": options.judge_concurrency,
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        judge = JudgeSettings.model_validate({**settings.judge.model_dump(), **given})
+    except ValidationError as error:
+        message = f"The judge's options: {describe_problems(error, JudgeSettings)}."
+        raise UsageError("bad_judge", message, "Give a SPEC, and counts from 1 up.") from None
+    load_plugin("selector", judge.selector)
+    rubric = None
+    if options.criteria is not None:
+        rubric = parse_rubric(options.criteria)
+    elif options.rubric is not None:
+        rubric = read_rubric(Path(options.rubric), warnings.append)
+    elif judge.rubric:
+        rubric = read_rubric(project.root / judge.rubric, warnings.append)
+    if judge.spec:
+        load_judge(judge.spec, settings.models).check()
+        warnings += kinship_warnings(judge.spec, workers)
+    elif rubric:
+        warnings.append("There is a rubric but no judge to apply it. Name one with --judge.")
+    return judge, rubric
+
+
+def require_judge(judge: JudgeSettings) -> str:
+    if judge.spec is None:
+        fix = "Name one with --judge, such as `claude:haiku`, or let `tiltyard init` propose one."
+        raise UsageError("no_judge", "No judge is configured.", fix)
+    return judge.spec
