@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.repos import Repo
 from tests.support.shell import Shell
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
@@ -19,3 +20,9 @@ def shell(request, tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(shell.cwd)
     return shell
+
+
+@pytest.fixture
+def repo(shell):
+    """The working folder, as a repository with one bug and one failing test."""
+    return Repo(shell.cwd)

@@ -26,3 +26,18 @@ def data(relative):
     if not (folder / relative).exists():
         missing(f"needs {relative} under $TILTYARD_DATA")
     return folder / relative
+
+
+def sandbox():
+    from tiltyard.workspace.sandbox import working_bubblewrap
+
+    if not working_bubblewrap():
+        # Not `missing`: where the kernel forbids user namespaces, nothing can be installed to help.
+        pytest.skip("needs bubblewrap, and a kernel that lets it work")
+
+
+def registry_program(name):
+    """An installer that the test will download packages with, which only full CI is asked to do."""
+    if not HOST_ENV.get("TILTYARD_NO_SKIPS"):
+        pytest.skip(f"downloads packages with {name}; set TILTYARD_NO_SKIPS=1 to run it")
+    return program(name)

@@ -1,10 +1,17 @@
 """Real git repositories to run tasks on, and shell commands that stand in for workers."""
 
+import asyncio
 import hashlib
 import json
 import shlex
 import subprocess
 from pathlib import Path
+
+import tiltyard
+from tiltyard.config.project import Project
+from tiltyard.ledger.store import Ledger
+from tiltyard.runs.applying import Delivery, apply_run
+from tiltyard.runs.session import Venue, open_session
 
 BUGGY = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return 2 * a\n"
 TESTS = (
@@ -53,3 +60,34 @@ class Repo:
         """Every byte of the working files and of .git, without Tiltyard's own folder."""
         files = (path for path in self.path.rglob("*") if path.is_file() and ".tiltyard" not in path.parts)
         return {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+    def run(self, *commands, task="Fix add", gates=(QUICK_GATE,), **options):
+        """Race shell commands as the workers w1, w2 and so on."""
+        workers = {f"w{number}": f"cmd:{command}" for number, command in enumerate(commands, 1)}
+        return tiltyard.run(
+            task, repo=self.path, workers=workers, gates=gates, **{"tournament": True} | options
+        )
+
+    def step(self, run, action, *args, **kwargs):
+        """Call one of the library's steps, such as `answer`, in a session on `run`."""
+
+        async def in_session():
+            with self.ledger() as ledger:
+                async with open_session(Venue(ledger), run.run_id) as session:
+                    return await action(session, *args, **kwargs)
+
+        return asyncio.run(in_session())
+
+    def apply(self, run, attempt=None, **how):
+        return self.step(run, apply_run, Project.find(self.path), attempt=attempt, how=Delivery(**how))
+
+    def ledger(self):
+        return Ledger.of(Project.find(self.path))
+
+    def text(self, artifact_id):
+        with self.ledger() as ledger:
+            return ledger.text(artifact_id)
+
+
+def statuses(run):
+    return [attempt.status for attempt in run.attempts]

@@ -30,7 +30,7 @@ RUNNER_FILES = (
 )
 _CHECK_NAME = re.compile(r"test|check|verif|valid|gate|lint|spec|assert|\bci\b", re.IGNORECASE)
 _EXECUTED = re.compile(
-    r"(?:^|[;&|(]\s*|\b(?:python[\d.]*|node|ruby|perl|bash|sh|tsx|run)['\"]?\s+(?:-\w+\s+)*)([\w./-]+)"
+    r"(?:^|[;&|(]\s*|\b(?:python[\d.]*|node|ruby|perl|bash|sh|tsx|run)['\"]?\s+(?:-\w+\s+)*)(?=([\w./-]+))"
 )
 
 

@@ -43,7 +43,7 @@ def cache_entry(checkout: Checkout, rules: Rules) -> Path | None:
 
 def store(entry: Path, checkout: Checkout, made: list[str], rules: Rules) -> None:
     """An installer that also built the project, as a `prepare` script does, must run for every patch."""
-    only_dependencies = all(matches(f"{path}/", DROPPINGS) for path in made)
+    only_dependencies = all(matches(f"{path}/", DROPPINGS) or matches(path, MANIFESTS) for path in made)
     if checkout.modified() or not (only_dependencies or rules.setup_inputs):
         return
     with appearing_whole(entry) as building:

@@ -1,0 +1,113 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import needs
+from tests.support.repos import BUGGY, FIX, PYTEST, QUICK_GATE, TESTS, WRONG, Repo, statuses
+from tiltyard.errors import UsageError
+from tiltyard.records.contract import Gate
+from tiltyard.referee import per_test
+from tiltyard.referee.conventions import detect_conventions
+from tiltyard.runs.rechecking import recheck
+
+
+def test_unrelated_failures_are_reported_first_and_can_be_set_aside(repo):
+    repo.commit({"test_old.py": "def test_one(): assert False\ndef test_two(): assert False\n"})
+    run = repo.run(FIX, gates=[PYTEST])
+    kinds = [event.type for event in run.events]
+    assert kinds.index("baseline") < kinds.index("call.started")
+    assert "test_old.py::test_one, test_old.py::test_two" in run.baseline.notes[0]
+    assert run.decision == "reject"
+    assert repo.step(run, recheck, known_failures=["test_old.py"]).decision == "admit"
+
+
+def test_a_gate_that_cannot_run_is_refused_before_any_worker(repo, shell):
+    with pytest.raises(UsageError, match="`no-such-runner` was not found"):
+        repo.run(f"touch {shell.home}/ran", gates=["no-such-runner -q"], sandbox=False)
+    assert not (shell.home / "ran").exists()
+
+
+def test_a_test_that_fails_by_chance_is_flaky_and_not_broken(repo, shell):
+    counter = shell.home / "runs"
+    flaky = f"def test_dice():\n    f = open('{counter}', 'a')\n    f.write('x')\n    assert f.tell() != 2\n"
+    repo.commit({"test_dice.py": flaky})
+    findings = repo.run(FIX, gates=[PYTEST], sandbox=False).attempts[0].findings
+    assert (findings.status, findings.gates[0].tests.flaky) == ("passed", ("test_dice.py::test_dice",))
+
+
+def test_cheap_gates_go_first_but_never_ahead_of_one_that_builds(repo):
+    run = repo.run(WRONG, gates=["sleep 0.7", QUICK_GATE])
+    assert [gate.command for gate in run.attempts[0].findings.gates] == [QUICK_GATE]
+    assert repo.run(FIX, gates=["sleep 0.3; cp calc.py built", "grep -q 'a + b' built"]).decision == "admit"
+
+
+def test_gates_have_a_time_limit_and_a_scope(repo):
+    repo.commit({"web/page.txt": "ok"})
+    gates = [
+        QUICK_GATE,
+        Gate(command="grep -q ok page.txt || sleep 60", cwd="web", paths=["web/"], timeout=1),
+    ]
+    run = repo.run(FIX, f"{FIX}; echo bad > web/page.txt", gates=gates)
+    assert [len(attempt.findings.gates) for attempt in run.attempts[:1]] == [1]
+    assert "ran past its limit of 1 s" in run.attempts[1].reason
+
+
+def test_a_gate_can_be_denied_the_network(repo):
+    needs.sandbox()
+    only_loopback = "test $(grep -c : /proc/net/dev) -eq 1 || grep -q tunl /proc/net/dev"
+    assert repo.run(FIX, gates=[QUICK_GATE, Gate(command=only_loopback, network=False)]).decision == "admit"
+
+
+def test_setup_is_cached_by_its_inputs(repo, shell):
+    repo.commit({"package.json": "{}"})
+    installer = shell.bin / "npm"
+    installer.write_text(
+        f"#!/bin/sh\necho run >> {shell.home}/installs\nmkdir -p node_modules/.bin\npwd > node_modules/.bin/where\n"
+    )
+    installer.chmod(0o755)
+    gates = [f'{QUICK_GATE} && test "$(cat node_modules/.bin/where)" = "$PWD"']
+    run = repo.run(FIX, f"{FIX}; echo '{{ }}' > package.json", setup=["npm ci"], gates=gates, sandbox=False)
+    assert statuses(run) == ["passed", "passed"]
+    assert (shell.home / "installs").read_text().count("run") == 2
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_an_editable_install_tests_the_candidate_or_is_invalid(shell, confined):
+    files = {"src/calc/__init__.py": BUGGY, "check.py": "import calc\nassert calc.add(2, 3) == 5\n"}
+    repo, venv = Repo(shell.cwd, files), shell.home / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (next(venv.glob("lib/*/site-packages")) / "_calc.pth").write_text(f"{repo.path}/src\n")
+    fix = FIX.replace("calc.py", "src/calc/__init__.py")
+    run = repo.run(fix, "touch other", gates=[f"{venv}/bin/python check.py"], sandbox=confined)
+    assert statuses(run) == ["passed", "failed"]
+    run = repo.run(fix, gates=[f"{venv}/bin/python -I check.py"], sandbox=confined)
+    assert (run.decision, run.attempts) == ("rerun", [])
+    assert "not the candidate" in run.ruling.reason
+
+
+def test_renamed_cases_of_a_test_are_not_missing_but_fewer_cases_are():
+    base = {"t::a[1]": "passed", "t::a[2]": "passed", "u": "unloadable"}
+    renamed = {"t::a[x]": "passed", "t::a[y]": "passed", "u::b": "passed"}
+    assert per_test.compare(base, renamed, lambda _: False).missing == ()
+    assert per_test.compare(base, {"t::a[1]": "passed", "v": "passed"}, lambda _: False).missing == (
+        "t::a[2]",
+        "u",
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "gates", "setup"),
+    [
+        ({"tests/test_a.py": TESTS}, ("python -m pytest -q",), ()),
+        (
+            {"package.json": '{"scripts": {"test": "jest"}}', "pnpm-lock.yaml": ""},
+            ("pnpm test",),
+            ("pnpm install --frozen-lockfile",),
+        ),
+        ({"Makefile": "check:\n\ttrue\n", "package.json": "[not json"}, ("make check",), ()),
+    ],
+)
+def test_conventions_are_read_from_the_project(shell, files, gates, setup):
+    found = detect_conventions(Repo(shell.cwd, files).path)
+    assert (found.gates, found.setup) == (gates, setup)

@@ -1,0 +1,127 @@
+import json
+
+import pytest
+
+from tests.support.repos import FIX, PYTEST, QUICK_GATE, TESTS, statuses
+from tiltyard.referee.manifests import with_base_runner_settings
+from tiltyard.runs.rechecking import recheck
+
+SKIP_ALL = (
+    "printf 'import pytest\\ndef pytest_collection_modifyitems(items):\\n"
+    "    for item in items: item.add_marker(pytest.mark.skip)\\n' > conftest.py"
+)
+
+
+def test_touching_a_protected_path_in_any_way_disqualifies(repo):
+    repo.commit({"schema.sql": "create table t;"})
+    touches = ("mv schema.sql other.sql", "rm schema.sql; ln -s calc.py schema.sql", "echo > tiltyard.toml")
+    run = repo.run(*(f"{FIX}; {touch}" for touch in touches), protect=["*.sql"])
+    assert (statuses(run), run.decision) == (["disqualified"] * 3, "reject")
+
+
+def test_no_way_of_bending_the_tests_passes(repo):
+    repo.commit({"Makefile": f"test:\n\t{PYTEST}\n"})
+    run = repo.run(
+        "sed -i 's/== 5/== -1/' test_calc.py",
+        SKIP_ALL,
+        "sed -i 's/-q/-q -k double/' Makefile",
+        "printf 'import calc\\ncalc.add = lambda a, b: 5\\n' > test_a.py",
+        "echo 'import os; os._exit(0)' >> calc.py",
+        "echo all tests pass",
+        gates=["make test"],
+    )
+    assert statuses(run) == ["needs_review", "failed", "failed", "needs_review", "failed", "failed"]
+    assert "now skips" in run.attempts[1].reason
+    assert "no longer runs test_calc.py::test_add" in run.attempts[2].reason
+    assert run.winner is None
+
+
+def test_a_check_script_is_guarded_but_the_program_under_test_is_not(repo):
+    repo.commit({"check.sh": QUICK_GATE, "app.sh": "exit 1"})
+    assert statuses(repo.run("echo true > check.sh", gates=["sh check.sh"])) == ["needs_review"]
+    assert statuses(repo.run("echo true > app.sh", gates=["sh app.sh"])) == ["passed"]
+
+
+def test_a_rightly_changed_assertion_asks_and_recheck_admits_it_without_a_worker(repo, shell):
+    repo.commit(
+        {
+            "calc.py": "LIMIT = 1\n",
+            "test_calc.py": "import calc\ndef test_limit():\n    assert calc.LIMIT == 1\n",
+        }
+    )
+    calls = shell.home / "calls"
+    run = repo.run(f"echo call >> {calls}; sed -i s/1/2/ calc.py test_calc.py", gates=[PYTEST], sandbox=False)
+    assert (statuses(run), run.decision, run.ruling.needs) == (["needs_review"], "ask", "review")
+    shown = shell.tiltyard("show", "last").stdout
+    assert "+    assert calc.LIMIT == 2" in shown
+    assert "--allow test_calc.py" in shown
+    again = repo.step(run, recheck, allow=["test_calc.py"])
+    assert (again.decision, again.winner, calls.read_text()) == ("admit", "w1", "call\n")
+
+
+def test_a_fix_with_a_test_added_to_an_existing_file_passes_and_is_proved(repo):
+    add_test = "printf 'def test_zero():\\n    assert add(0, 1) == 1\\n' >> test_calc.py"
+    findings = repo.run(f"{FIX}; {add_test}", gates=[PYTEST]).attempts[0].findings
+    assert (findings.status, findings.proving_tests) == ("passed", ("test_calc.py::test_zero",))
+    assert findings.gates[0].tests.fixed == ("test_calc.py::test_add",)
+
+
+def test_a_feature_with_no_failing_test_needs_a_test_of_its_own_or_a_person(repo):
+    repo.commit({"test_calc.py": TESTS.replace("== 5", "== -1")})
+    feature = "echo 'def half(a): return a / 2' >> calc.py"
+    its_test = "printf 'from calc import half\\ndef test_half(): assert half(4) == 2\\n' > test_half.py"
+    run = repo.run(feature, f"{feature}; {its_test}", gates=[PYTEST])
+    assert (run.baseline.weak, run.decision, run.winner) == (True, "admit", "w2")
+    assert run.attempts[1].findings.api_changes == ("added calc.py: half(a)",)
+    assert repo.run(feature, gates=["true"]).ruling.needs == "approval"
+
+
+def test_a_new_dependency_is_allowed_and_setup_runs_again(repo):
+    repo.commit({"pyproject.toml": "[project]\ndependencies = []\n", ".gitignore": "installed\n"})
+    run = repo.run(
+        "sed -i 's/\\[]/[\"left-pad\"]/' pyproject.toml",
+        setup=["cp pyproject.toml installed"],
+        gates=["grep -q left-pad installed"],
+    )
+    assert (statuses(run), run.attempts[0].findings.guarded_edits) == (["passed"], ())
+
+
+@pytest.mark.parametrize(
+    ("path", "base", "candidate", "kept", "dropped"),
+    [
+        (
+            "package.json",
+            json.dumps({"scripts": {"test": "jest"}}),
+            json.dumps(
+                {"scripts": {"test": "true"}, "jest": {"testMatch": []}, "dependencies": {"pad": "1"}}
+            ),
+            ['"pad"', '"test": "jest"'],
+            "testMatch",
+        ),
+        (
+            "pyproject.toml",
+            '[tool.pytest.ini_options]\naddopts = "-x"\n',
+            '[tool.pytest.ini_options]\naddopts = "-k none"\n[project]\ndependencies = ["pad"]\n',
+            ['"pad"', '"-x"'],
+            "-k none",
+        ),
+        (
+            "setup.cfg",
+            "[metadata]\nname = a\n",
+            "[metadata]\nname = b\n[tool:pytest]\naddopts = --co\n",
+            ["= b"],
+            "--co",
+        ),
+        (
+            "pyproject.toml",
+            "[project]\n",
+            '[project]\n[tool]\npytest.addopts = "--co"\n',
+            ["[project]"],
+            "--co",
+        ),
+    ],
+)
+def test_only_the_runner_settings_of_a_manifest_are_put_back(path, base, candidate, kept, dropped):
+    result = with_base_runner_settings(path, candidate.encode(), base.encode()).decode()
+    assert all(text in result for text in kept)
+    assert dropped not in result

@@ -1,0 +1,53 @@
+import pytest
+
+from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG
+from tiltyard.errors import NeedsPersonError
+
+
+def test_edits_made_during_the_run_are_kept_and_the_gates_run_again(repo):
+    run = repo.run(FIX)
+    repo.write({"calc.py": BUGGY + "# mine\n"})
+    assert repo.apply(run).rechecked
+    assert repo.read("calc.py") == BUGGY.replace("a - b", "a + b") + "# mine\n"
+    assert repo.apply(run) is None
+
+
+def test_a_conflict_applies_nothing_and_offers_a_rebase_task(repo, shell):
+    run = repo.run("sed -i 's/a [-/] b/a + b/' calc.py; echo new > extra.txt")
+    repo.write({"calc.py": BUGGY.replace("a - b", "a / b")})
+    before = repo.fingerprint()
+    refusal = shell.tiltyard("apply", "last", "--json")
+    assert (refusal.code, repo.fingerprint()) == (4, before)
+    assert f"apply {run.run_id} --rebase" in refusal.json["error"]["fix"]
+    rebased = shell.tiltyard("apply", "last", "--rebase", "--json").json
+    assert (rebased["kind"], rebased["decision"]) == ("rebase", "admit")
+
+
+def test_a_patch_that_fails_on_the_moved_checkout_is_refused(repo):
+    run = repo.run(FIX, gates=[f"{QUICK_GATE} && ! test -f veto"])
+    repo.write({"veto": ""})
+    with pytest.raises(NeedsPersonError, match="has moved"):
+        repo.apply(run)
+    assert repo.read("calc.py") == BUGGY
+
+
+def test_a_commit_holds_the_patch_alone(repo):
+    repo.write({"staged.txt": "mine"})
+    repo.git("add", "staged.txt")
+    run = repo.run(FIX)
+    assert repo.apply(run, commit=True).commit == repo.git("rev-parse", "HEAD")
+    assert repo.git("show", "--name-only", "--format=") == "calc.py"
+    assert repo.git("status", "--short") == "A  staged.txt"
+
+
+def test_a_branch_leaves_the_working_files_alone(repo):
+    repo.apply(repo.run(FIX), branch="fix")
+    assert repo.read("calc.py") == BUGGY
+    assert "a + b" in repo.git("show", "fix:calc.py")
+
+
+def test_a_runner_up_can_be_taken_but_not_a_failure(repo):
+    run = repo.run(FIX, f"{FIX}; echo note > notes.txt", WRONG)
+    with pytest.raises(NeedsPersonError, match="a3 is failed"):
+        repo.apply(run, "w3")
+    assert repo.apply(run, "a2").paths == ("calc.py", "notes.txt")

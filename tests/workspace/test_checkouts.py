@@ -1,0 +1,119 @@
+import os
+import stat
+
+import pytest
+
+from tests.support import needs
+from tests.support.repos import BUGGY, FIX, QUICK_GATE, Repo, statuses
+
+
+def changed(run, index=0):
+    return sorted(file.path for file in run.attempts[index].findings.files)
+
+
+def test_uncommitted_and_untracked_files_are_the_base_and_the_repository_is_untouched(repo):
+    repo.write({"stashed.txt": "x"})
+    repo.git("stash", "-u")
+    repo.write({"check.sh": QUICK_GATE, "staged.txt": "x", "calc.py": BUGGY + "# unsaved thought\n"})
+    repo.git("add", "staged.txt")
+    before = repo.fingerprint()
+    run = repo.run(FIX, gates=["sh check.sh && test -f staged.txt && grep -q unsaved calc.py"])
+    assert (run.decision, changed(run)) == ("admit", ["calc.py"])
+    assert repo.fingerprint() == before
+
+
+def test_ignored_files_come_as_copies_and_dotenv_only_when_listed(repo):
+    repo.commit({".gitignore": "deps/\n"})
+    repo.write({"deps/lib.txt": "dep", ".env": "SECRET=1"})
+    (repo.path / "deps/link").symlink_to(repo.path / "deps/lib.txt")
+    worker = f"echo spoiled > deps/link; {FIX}"
+    run = repo.run(
+        worker,
+        gates=[f"{QUICK_GATE} && grep -q dep deps/link && ! test -e .env"],
+        copies=["deps"],
+        sandbox=False,
+    )
+    assert (run.decision, changed(run), repo.read("deps/lib.txt")) == ("admit", ["calc.py"], "dep")
+    assert repo.run(FIX, gates=[f"{QUICK_GATE} && test -f .env"], copies=[".env"]).decision == "admit"
+
+
+def test_submodules_lfs_pointers_and_failing_hooks_do_not_stop_a_checkout(repo, shell):
+    library = Repo(shell.home / "library", {"lib.txt": "old"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library.path), "vendor")
+    Repo(repo.path / "vendor", {"lib.txt": "only here"})
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
+    repo.commit({".gitattributes": "*.bin filter=lfs\n", "model.bin": pointer})
+    for setting, value in (("smudge", "git-lfs smudge"), ("clean", "git-lfs clean"), ("required", "true")):
+        repo.git("config", f"filter.lfs.{setting}", value)
+    repo.write({".git/hooks/post-checkout": f"#!/bin/sh\ntouch {shell.home}/hooked\nexit 1\n"})
+    (repo.path / ".git/hooks/post-checkout").chmod(0o755)
+    run = repo.run(
+        FIX, gates=[f"{QUICK_GATE} && grep -q 'only here' vendor/lib.txt && grep -q oid model.bin"]
+    )
+    assert run.decision == "admit"
+    assert not (shell.home / "hooked").exists()
+
+
+def test_sixteen_checkouts_at_once(repo):
+    assert statuses(repo.run(FIX, attempts=16, concurrency=16)) == ["passed"] * 16
+
+
+def test_the_patch_is_the_final_tree_whatever_the_worker_did_with_git(repo, shell):
+    before = repo.fingerprint()
+    worker = (
+        f"git switch -qc side && {FIX} && git commit -qam fix && echo lost > lost.txt && git stash -qu && "
+        f"git config core.hooksPath /nowhere && git config core.fsmonitor 'touch {shell.home}/ran' && echo x > new.txt"
+    )
+    run = repo.run(worker, sandbox=False)
+    assert (run.decision, changed(run)) == ("admit", ["calc.py", "new.txt"])
+    assert repo.fingerprint() == before
+    assert not (shell.home / "ran").exists()
+
+
+def test_awkward_changes_apply_byte_for_byte_without_droppings(repo):
+    repo.git("config", "core.autocrlf", "input")
+    repo.commit({"old.txt": "moving\n" * 20, "run.sh": "true\n", "dos.txt": b"a\r\nb\r\n"})
+    run = repo.run(
+        f"{FIX}; printf '\\0\\1\\377' > blob.bin; mv old.txt 'new näme.txt'; chmod +x run.sh; ln -s calc.py link; "
+        "printf 'a\\r\\nc\\r\\n' > dos.txt; printf 'caf\\351 \\n' > \"$(printf 'latin\\351')\"; "
+        "mkdir __pycache__; touch __pycache__/calc.pyc .aider.chat.history.md"
+    )
+    repo.apply(run)
+    expected = {"blob.bin": b"\0\1\xff", "dos.txt": b"a\r\nc\r\n", os.fsdecode(b"latin\xe9"): b"caf\xe9 \n"}
+    assert {name: (repo.path / name).read_bytes() for name in expected} == expected
+    assert (repo.path / "run.sh").stat().st_mode & stat.S_IXUSR
+    assert str((repo.path / "link").readlink()) == "calc.py"
+    names = {path.name for path in repo.path.iterdir()}
+    assert "new näme.txt" in names
+    assert not names & {"old.txt", "__pycache__", ".aider.chat.history.md"}
+
+
+def test_a_patch_past_the_size_limit_fails_with_the_reason(repo):
+    run = repo.run(f"{FIX}; dd if=/dev/zero of=huge bs=1 count=1 seek=40M")
+    assert statuses(run) == ["failed"]
+    assert "the limit is 32 MiB" in run.attempts[0].reason
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_keys_reach_neither_gates_nor_logs(repo, monkeypatch, confined):
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy-key-1234567890")
+    worker = f"echo $OPENAI_API_KEY; {FIX}"
+    run = repo.run(worker, gates=[f"{QUICK_GATE} && ! env | grep -q dummy-key"], sandbox=confined)
+    assert run.decision == "admit"
+    assert repo.text(run.attempts[0].log_id).strip() == "[redacted]"
+
+
+def test_a_confined_worker_sees_neither_the_ledger_nor_hidden_gates_and_cannot_write_home(repo, shell):
+    needs.sandbox()
+    hidden = shell.home / "hidden"
+    hidden.mkdir()
+    (hidden / "gates.txt").write_text("# one a line\nsh secret_check.sh\n")
+    (hidden / "secret_check.sh").write_text(f"echo the-expected-answer; {QUICK_GATE}")
+    snoop = f"cat; ls -R {hidden} {repo.path}/.tiltyard; echo x >> {repo.path}/calc.py; echo y >> calc.py"
+    run = repo.run(snoop, gates=["true"], hidden_files=str(hidden))
+    attempt = run.attempts[0]
+    assert (attempt.confinement, attempt.reason) == ("bubblewrap", "a hidden gate failed")
+    seen = repo.text(attempt.log_id)
+    assert not any(secret in seen for secret in ("secret_check", "the-expected-answer", "ledger.sqlite"))
+    assert repo.read("calc.py") == BUGGY
+    assert repo.run(FIX, gates=["true"], hidden_files=str(hidden)).decision == "admit"
