@@ -27,9 +27,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
 
 def show_trial(summary: "TrialSummary", policy: Path | None, as_json: bool) -> None:
     if summary.interrupted:
-        warn(
-            f"{counted(summary.interrupted, 'attempt')} had been interrupted, and may have been paid for twice."
-        )
+        warn(f"{counted(summary.interrupted, 'attempt')} had been cut off, and may be paid for twice.")
     if as_json:
         print_json(summary.model_dump(mode="json"))
         return
@@ -63,7 +61,7 @@ def show_sitting(sitting: "Sitting", arguments: str, as_json: bool) -> None:
         )
     if sitting.invalid:
         say(
-            f"{counted(sitting.invalid, 'call')} gave no usable reply. Those cases are open reviews.",
+            f"{counted(sitting.invalid, 'call')} gave no usable reply. These are open reviews.",
             "yellow",
         )
     if sitting.skipped:

@@ -58,7 +58,8 @@ async def run_trial(
         tries = {slot: done[slot].retries + 1 if slot in done else 0 for slot in blanks}
         todo = [slot for slot in blanks if slot not in done or (pace.retry_errors and done[slot].error)]
         keys = {slot: fingerprint([*slot, tries[slot]])[:20] for slot in todo}
-        cases, ran = {case.case_id: case for case in plan.cases}, []
+        cases = {case.case_id: case for case in plan.cases}
+        ran: list[Slot] = []
 
         async def fill(slot: Slot) -> None:
             try:
@@ -94,7 +95,7 @@ async def run_trial(
 
 
 def _blanks(plan: TrialPlan) -> Iterator[tuple[Slot, Artifact]]:
-    """Sides run next to each other and take turns to go first, so that drift and warm caches favour neither."""
+    """The sides take turns to go first, so that drift and warm caches favour neither."""
     variants = {side: plan.redactor.data(_described(variant)) for side, variant in plan.variants.items()}
     for number, case in enumerate(plan.cases):
         fixture_hash = plan.fixture_hash(case)

@@ -1,4 +1,4 @@
-"""One sitting of a judge: a new preferences file, and a bridge from the one before. Nothing is overwritten."""
+"""One sitting of a judge: new preferences, and a bridge from the ones before. Nothing is overwritten."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
