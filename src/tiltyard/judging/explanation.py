@@ -61,8 +61,8 @@ def explain(dossier: Dossier) -> str:
 def method(ranking: Ranking) -> str:
     bias = ranking.position_bias
     return (
-        f"The {ranking.selector} selector made {ranking.calls} calls, of {ranking.planned_calls} planned, and "
-        f"stopped because {STOPS[ranking.stopped]}."
+        f"The {ranking.selector} selector made {ranking.calls} calls, of {ranking.planned_calls} planned, "
+        f"and stopped because {STOPS[ranking.stopped]}."
     ) + (f" Being shown first was worth {bias.points:+.1f} points." if bias else "")
 
 

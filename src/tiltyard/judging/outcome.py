@@ -69,12 +69,14 @@ def shortfalls(index: int, comparisons: Sequence[Comparison], rubric: Rubric) ->
     ]
 
 
-def reply_warnings(comparisons: Sequence[Comparison], bias: PositionBias | None) -> list[str]:
+def reply_warnings(comparisons: Sequence[Comparison], bias: PositionBias | None, size: int) -> list[str]:
     warnings = [bias_warning(bias)] if bias and bias.strong else []
     if problems := [each.problem for each in comparisons if each.scores is None]:
         warnings.append(
             f"{len(problems)} of {len(comparisons)} comparisons are invalid. The last: {problems[-1]}"
         )
-    if scored(comparisons) and not was_swapped(comparisons):
+    if 0 < (count := len(scored(comparisons))) < size:
+        warnings.append(f"Only {count} of {size} candidates have a valid score, and the rest cannot win.")
+    if count and not was_swapped(comparisons):
         warnings.append("No candidate was scored in both orders, so position bias cannot be ruled out.")
     return warnings

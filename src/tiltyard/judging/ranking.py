@@ -116,7 +116,7 @@ async def arank(
         planned_calls=chooser.planned_calls if len(texts) > 1 else 0,
         stopped=contest.cut_short or standings.stopped,
         position_bias=bias,
-        warnings=(*reply_warnings(contest.comparisons, bias), *_size_warnings(oversized)),
+        warnings=(*reply_warnings(contest.comparisons, bias, len(texts)), *_size_warnings(oversized)),
         comparisons=tuple(map(merged.renumber, contest.comparisons)),
         selector=selector,
         seed=field.seed,

@@ -42,7 +42,7 @@ def reply_fields(text: str, question: Question) -> dict[str, Any]:
     text = text[thinking.end() if thinking else 0 :].strip()
     if not text:
         raise InvalidReplyError("it is empty")
-    if text.startswith("["):
+    if re.match(r"\[\s*\{", text):
         raise InvalidReplyError("it is not a JSON object")
     answers = []
     for source, fields in _objects(text):

@@ -13,7 +13,7 @@ from tiltyard.workspace.trees import Trees
 def breaks(trees: Trees, patch: bytes, rules: Rules) -> dict[str, str]:
     """For each name or configured path that it breaks, what is left, whatever any new parameter is called."""
     tree = trees.apply(patch)
-    found = {}
+    found: dict[str, str] = {}
     for change in trees.changes(trees.base.tree, tree):
         is_module = is_public_module(change.path, rules)
         if change.status == "A" or not (is_module or matches(change.path, rules.public_api)):

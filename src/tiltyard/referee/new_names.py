@@ -33,8 +33,9 @@ def new_names(trees: Trees, tree: str, changes: Iterable[Change]) -> set[Name]:
 
 
 def translation(tests: str, own: set[Name], theirs: set[Name]) -> tuple[dict[str, str], list[str]]:
-    """For the names that only the tests' author has: the other's word for each, and those with no clear one."""
-    renames, unmatched = {}, []
+    """For names that only the tests' author has: the other's word for each, and those that have none."""
+    renames: dict[str, str] = {}
+    unmatched = []
     for name in sorted(name for name in own - theirs if _word(name.text).search(tests)):
         alike = [other.text for other in theirs - own if (other.kind, other.path) == (name.kind, name.path)]
         public = [text for text in alike if not text.startswith("_")]

@@ -29,7 +29,8 @@ def form_camps(ranked: Sequence[Attempt], pairings: Sequence[Pairing]) -> tuple[
 
 def _camp(group: Sequence[Attempt], disputes: Sequence[Pairing]) -> Camp:
     leader = group[0]
-    tests, readings = [], []
+    tests: list[str] = []
+    readings = []
     for pairing in disputes:
         if leader.attempt_id not in (pairing.a, pairing.b):
             continue
@@ -96,5 +97,5 @@ def _grounds(dispute: Pairing) -> str:
     if len(dispute.failures) == 2:
         return f"{dispute.a} and {dispute.b} each fail the other's new tests"
     if dispute.api_conflicts:
-        return f"{dispute.a} and {dispute.b} leave callers of {listed(dispute.api_conflicts)} with different APIs"
+        return f"{dispute.a} and {dispute.b} differ in what they break of {listed(dispute.api_conflicts)}"
     return f"the judge finds that {dispute.a} and {dispute.b} read the task differently"

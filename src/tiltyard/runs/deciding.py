@@ -8,8 +8,9 @@ from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Decision
 from tiltyard.records.usage import dollars
 from tiltyard.referee.per_test import listed
-from tiltyard.runs.choosing import by_rule, choose_among
+from tiltyard.runs.choosing import choose_among
 from tiltyard.runs.session import Session
+from tiltyard.runs.shortlist import by_rule
 
 
 async def decide(session: Session) -> Decision:

@@ -70,7 +70,7 @@ class Reply(Entry):
 
 
 class ProposedTests(Entry):
-    """Tests written ahead of any solution. It is no attempt at the task, so the router learns nothing from it."""
+    """Tests written ahead of any solution. The router learns nothing from them."""
 
     entry_type: ClassVar[str] = "run.tests_proposed"
 

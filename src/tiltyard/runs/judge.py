@@ -36,6 +36,7 @@ class RunJudge:
 
     async def rank(self, attempts: Sequence[Attempt]) -> Ranked:
         run, settings = self._session.run, self._settings
+        await self.journal.note("rank", f"The judge is ranking {len(attempts)} attempts.")
         ranking = await arank(
             self._task,
             [self.text_of(attempt) for attempt in attempts],

@@ -26,6 +26,7 @@ async def convene(session: Session, ranked: Sequence[Attempt], judge: RunJudge |
         if attempt.output_id not in {earlier.output_id for earlier in ranked[:place]}
     ]
     pairs = [*((leader, rival) for rival in rivals), *combinations(distinct[1:LARGEST_PANEL], 2)]
+    await session.journal.note("panel", f"Looking for disagreement among {len(distinct)} patches.")
     measurer = _Measurer(session)
     await measurer.find_breaks(distinct)
     pairings = await gather_limited((measurer.pair(a, b) for a, b in pairs), session.run.plan.concurrency)

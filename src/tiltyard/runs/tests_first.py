@@ -1,4 +1,4 @@
-"""A stronger oracle: one worker writes tests that fail on the base, and a person freezes them into the contract."""
+"""A stronger oracle: tests that fail on the base, approved by a person and frozen into the contract."""
 
 from tiltyard.attempts.attempt import AttemptJob
 from tiltyard.executors.protocol import JobLostError
@@ -36,7 +36,7 @@ async def propose_tests(session: Session) -> Decision:
                 verdict="ask",
                 needs="tests",
                 reason=f"{worker.name} wrote tests that fail on the base.",
-                question=f"Do the tests in {files} say what you want? Once approved, no worker may change them.",
+                question=f"Do the tests in {files} say what you want? If so, they are frozen.",
             )
     failures = run.entries(ProposedTests, since=RunReopened)
     causes = "; ".join(f"{each.attempt.worker} {each.problem}" for each in failures)

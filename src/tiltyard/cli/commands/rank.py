@@ -1,4 +1,4 @@
-"""`tiltyard rank` and `tiltyard comparisons`: judging candidates from anywhere, and exporting a run's judging."""
+"""`tiltyard rank` judges candidates from anywhere, and `tiltyard comparisons` exports a run's judging."""
 
 import shlex
 from pathlib import Path

@@ -90,7 +90,7 @@ class Adaptive:
         return self._posterior.belief()
 
     def _by_quality(self, means: Floats) -> list[int]:
-        return sorted(self._draw, key=lambda index: (not self._valid[index], -round(means[index], 9)))
+        return sorted(self._draw, key=lambda index: (not self._valid[index], -round(float(means[index]), 9)))
 
     def _chances(self, means: Floats, covariance: Floats) -> Floats:
         size = self._field.size
