@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what the live tests drive into .tools/live. A step that has finished is not repeated.
-# Needs npm, and micromamba (https://mamba.readthedocs.io) for llama.cpp. About 6 GB.
+# Needs npm, and micromamba (https://mamba.readthedocs.io) for llama.cpp. About 11 GB.
 set -eu
 project=$(cd "$(dirname "$0")/../.." && pwd)
 live=$project/.tools/live
@@ -41,7 +41,7 @@ llama_cpp() {
 }
 
 models() {
-    for size in 135M 360M; do
+    for size in 135M 360M 1.7B; do
         HF_HOME=$live/huggingface "$live/torch/bin/python" "$project/tests/live/fetch_model.py" \
             "HuggingFaceTB/SmolLM2-$size-Instruct" "$live/SmolLM2-$size.gguf"
     done

@@ -52,7 +52,7 @@ def run(shell, program):
     make_repo(shell.cwd, {"calc.py": BUGGY, "test_calc.py": TEST} | guide)
     worker = f"agent={SPECS[program]}"
     result = shell.tiltyard("run", "Fix add in calc.py", "--worker", worker, "--gate", PYTEST, "--json")
-    print(result.json["decision"], result.json["attempts"])
+    print(result.json["decision"], [(one["reason"], one["cost_usd"]) for one in result.json["attempts"]])
     return result
 
 

@@ -19,7 +19,7 @@ TASK = "mean() is wrong: it must divide the sum of the numbers by their count, a
 SOURCE = "def mean(numbers):\n    return sum(numbers) / (len(numbers) + 1)\n"
 TEST = "from average import mean\n\n\ndef test_mean():\n    assert mean([1, 2, 3]) == 2\n"
 GATE = "python -m pytest -q"
-LIMITS = "max_tokens = 100, max_turns = 4"
+LIMITS = "max_tokens = 100, max_turns = 2"
 SETTINGS = """
 [providers.llama]
 base_url = "{url}"
@@ -34,12 +34,14 @@ served = {{ spec = "api:llama:smollm2", {limits} }}
 """
 
 
-def test_small_models_race_on_a_real_bug(shell, llama_server):
-    settings = SETTINGS.format(url=llama_server, small=SMALL, medium=MEDIUM, limits=LIMITS)
+def test_small_models_race_on_a_real_bug(shell, large_llama_server):
+    settings = SETTINGS.format(url=large_llama_server, small=SMALL, medium=MEDIUM, limits=LIMITS)
     make_repo(shell.cwd, {"average.py": SOURCE, "test_average.py": TEST, "tiltyard.toml": settings})
     result = shell.tiltyard("run", TASK, "--tournament", "--gate", GATE, "--trust", "--json", timeout=1800)
     attempts = {attempt["worker"]: attempt for attempt in result.json["attempts"]}
-    print(result.json["decision"], result.json["winner"], *attempts.values(), sep="\n")
+    print(result.json["decision"], result.json["winner"])
+    for name, attempt in attempts.items():
+        print(name, attempt["status"], f"{attempt['seconds']:.0f} s", attempt["reason"], sep="; ")
     assert set(attempts) == {"small", "medium", "served"}
     assert all(attempt["status"] != "invalid" and attempt["cost_usd"] == 0 for attempt in attempts.values())
     someone_passed = any(attempt["status"] == "passed" for attempt in attempts.values())
