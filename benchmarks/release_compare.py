@@ -35,7 +35,7 @@ def write_results(path: Path, rows: int) -> int:
                 amounts = f"{rng.lognormvariate(6.5, 0.4):.0f},{rng.uniform(0.001, 0.01):.5f}"
                 checks = f"{'fail' if leaks else 'pass'},pass,{'pass' if rng.random() < 0.9 else 'fail'}"
                 print(
-                    f"case-{case:07},{side},v3,slice-{case % 20},{side}-1,{amounts},{side}/{case}.txt,{checks}",
+                    f"case-{case:07},{side},v3,s{case % 20},{side}-1,{amounts},{side}/{case}.txt,{checks}",
                     file=file,
                 )
     return planted

@@ -57,7 +57,8 @@ def explain(evidence: Evidence, case_id: str, replay: str) -> Handoff:
     comparison, shown_id = compare(evidence), redactor.text(case_id)
     violations = [found for found in (*comparison.blockers, *comparison.excused) if found.case_id == shown_id]
     problems = [found for found in comparison.invalid if found.case_id == shown_id]
-    roles = [*(found.owner for found in violations), *(found.owner for found in problems)]
+    roles: list[Role] = ["agent"] if violations else []
+    roles += [found.owner for found in problems]
     handoff = Handoff(
         case_id=case_id,
         findings=(

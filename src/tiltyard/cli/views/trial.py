@@ -56,9 +56,7 @@ def show_sitting(sitting: "Sitting", arguments: str, as_json: bool) -> None:
         return
     say(", ".join(f"{decision} {count:,}" for decision, count in sitting.preferences.items()), "bold")
     if sitting.judging.swapped_pairs:
-        say(
-            f"Swap test: {sitting.judging.reversals:,} of {sitting.judging.swapped_pairs:,} verdicts reversed."
-        )
+        say(f"Swap test: {sitting.judging.reversals:,} of {sitting.judging.swapped_pairs:,} reversed.")
     if sitting.invalid:
         say(
             f"{counted(sitting.invalid, 'call')} gave no usable reply. These are open reviews.",

@@ -9,7 +9,7 @@ from tiltyard.records.base import fingerprint
 from tiltyard.release.checks.running import Checker
 from tiltyard.release.evidence.cases import Cases
 from tiltyard.release.evidence.load import Reading, load_results
-from tiltyard.release.evidence.preferences import COLUMNS, Preferences, load_preferences
+from tiltyard.release.evidence.preferences import Preferences, load_preferences
 from tiltyard.release.evidence.rechecking import with_checks
 from tiltyard.release.policy.load import load_policy
 from tiltyard.release.policy.model import Policy
@@ -28,9 +28,7 @@ class Evidence:
     @cached_property
     def hash(self) -> str:
         """Moves with any result, vote or rule. An approval is bound to it."""
-        votes = self.preferences and sorted(
-            [getattr(vote, column) for column in COLUMNS] for vote in self.preferences.all_votes()
-        )
+        votes = self.preferences and self.preferences.content_hash()
         return fingerprint([self.cases.results.content_hash(), votes, self.policy_hash])
 
 

@@ -31,21 +31,39 @@ class Labels:
         return result
 
 
+def tidied(cells: Sequence[str]) -> list[str]:
+    """`cell_text` of each, several times faster where trimming is all that any needs."""
+    joined = "".join(cells)
+    plain = not any(mark in joined for mark in "'=\ufeff\u200b")
+    return list(map(str.strip if plain else cell_text, cells))
+
+
+def encodable(cells: list[str]) -> list[str]:
+    """JSON can spell half of a surrogate pair, which no report could print."""
+    if all(map(str.isascii, cells)):
+        return cells
+    return [cell.encode(errors="backslashreplace").decode() for cell in cells]
+
+
 class LabelCollector:
     def __init__(self) -> None:
         self._codes: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
         self._pieces: list[tuple[int, Array]] = []
 
     def add(self, start: int, cells: Sequence[str]) -> None:
-        self._pieces.append((start, np.fromiter(map(self._codes.__getitem__, cells), np.int32, len(cells))))
+        if cells[0] == cells[len(cells) // 2 - 1] == cells[-1] and cells.count(cells[0]) == len(cells):
+            codes = np.full(len(cells), self._codes[cells[0]], np.int32)
+        else:
+            codes = np.fromiter(map(self._codes.__getitem__, cells), np.int32, len(cells))
+        self._pieces.append((start, codes))
 
     def finish(self, rows: int) -> Labels:
         codes = np.zeros(rows, np.int32)
         for start, piece in self._pieces:
             codes[start : start + len(piece)] = piece
-        names = list(map(cell_text, self._codes))
-        if names == list(self._codes):
-            return Labels(names, codes)
+        written = list(self._codes)
+        if (names := tidied(written)) == written:
+            return Labels(written, codes)
         merged: dict[str, int] = {}
         recoded = np.array([merged.setdefault(name, len(merged)) for name in names], np.int32)
         return Labels(list(merged), recoded[codes])

@@ -1,14 +1,21 @@
 """Preferences files: one vote per case, reviewer and display order."""
 
+import hashlib
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
+from tiltyard.release.evidence.columns import encodable, tidied
+from tiltyard.release.evidence.vocabulary import ALIASES
 from tiltyard.release.terms import SIDES, Decision, Problem
-from tiltyard.tables.cells import name_key
-from tiltyard.tables.reader import Row, read_table
+from tiltyard.tables.cells import cell_text, name_key
+from tiltyard.tables.formats import read_batches
+from tiltyard.tables.reader import missing_column, named_columns
+from tiltyard.tables.text import Warn
 from tiltyard.tables.writer import csv_text
 
 TieReason = Literal["both_acceptable", "both_fail", "rubric_unclear", "unstated"]
@@ -31,8 +38,7 @@ _DECISIONS: dict[str, Decision] = {
 _TIE_REASONS: tuple[TieReason, ...] = ("both_acceptable", "both_fail", "rubric_unclear")
 
 
-@dataclass(frozen=True, slots=True)
-class Vote:
+class Vote(NamedTuple):
     """A model's vote names its `judge`. Any other is a person's."""
 
     case_id: str
@@ -47,8 +53,8 @@ class Vote:
     fixture_version: str = ""
     champion_hash: str = ""  # of the outputs that were judged
     challenger_hash: str = ""
-    file: str = field(default="", compare=False)
-    line: int = field(default=0, compare=False)
+    file: str = ""
+    line: int = 0
 
     @property
     def tie_reason(self) -> TieReason:
@@ -75,25 +81,29 @@ class Preferences:
     def all_votes(self) -> list[Vote]:
         return [vote for votes in self.votes.values() for vote in votes]
 
+    def content_hash(self) -> str:
+        """Whatever the order of the rows, and wherever they were read."""
+        digest = hashlib.sha256()
+        for case_id in sorted(self.votes):
+            for said in sorted("\0".join(vote[:-2]) for vote in self.votes[case_id]):
+                digest.update(said.replace("\r\n", "\n").encode() + b"\0")
+        return digest.hexdigest()
+
 
 def load_preferences(paths: Iterable[Path]) -> Preferences:
     votes: dict[str, list[Vote]] = defaultdict(list)
     problems: list[Problem] = []
     warnings: list[str] = []
     for path in paths:
-        table = read_table(path, ("case_id", "decision"), warnings.append)
-        if table.columns:
-            table.require("case_id", "caseid")
-            table.require("decision")
-        for row in table.rows:
-            vote = _vote(row)
-            earlier = next(
-                (other for other in votes.get(vote.case_id, ()) if _voter(other) == _voter(vote)), None
+        for vote, word in _read_votes(path, warnings.append):
+            others = votes.get(vote.case_id)
+            earlier = (
+                next((other for other in others if _voter(other) == _voter(vote)), None) if others else None
             )
-            if problem := _fault(row, vote, earlier):
+            if problem := _fault(vote, word, earlier):
                 problems.append(problem)
             elif earlier:
-                warnings.append(f"{row.where} repeats the vote on {vote.case_id}, which was counted once.")
+                warnings.append(f"{path}:{vote.line} repeats the vote on {vote.case_id}, which counts once.")
             else:
                 votes[vote.case_id].append(vote)
     return Preferences(dict(votes), tuple(problems), tuple(warnings))
@@ -116,23 +126,36 @@ def settle(votes: Sequence[Vote]) -> Decision:
     return next((decision for decision, count in verdicts.items() if 2 * count > len(by_voter)), "review")
 
 
-def _vote(row: Row) -> Vote:
-    cells = {column: row.text(column) for column in COLUMNS if column in row.cells and column != "decision"}
-    cells["case_id"] = row.text("case_id", "caseid")
-    if "shown_first" in cells:
-        cells["shown_first"] = cells["shown_first"].lower()
-    decision = _DECISIONS.get(name_key(row.text("decision")), "review")
-    return Vote(**cells, decision=decision, file=str(row.path), line=row.line)
+def _read_votes(path: Path, warn: Warn) -> Iterator[tuple[Vote, str]]:
+    """Each vote, with its decision as it was written."""
+    for batch in read_batches(path, ("case_id", "decision"), warn):
+        found = {ALIASES.get(name, name): cells for name, cells in named_columns(path, batch).items()}
+        if absent := next((name for name in ("case_id", "decision") if name not in found), None):
+            raise missing_column(path, absent, found)
+        columns: dict[str, Iterable[Any]] = {name: _texts(found[name]) for name in COLUMNS if name in found}
+        words = columns["decision"]
+        columns["decision"] = [_DECISIONS.get(name_key(word), "review") for word in words]
+        columns["shown_first"] = map(str.lower, columns.get("shown_first", repeat("")))
+        columns |= {"file": repeat(str(path)), "line": batch.lines}
+        yield from zip(
+            map(Vote, *(columns.get(name, repeat("")) for name in Vote._fields)), words, strict=True
+        )
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    """Cells of JSON can be of any type. Equal texts share one string, which halves the memory."""
+    texts = tidied(cells) if set(map(type, cells)) <= {str} else list(map(cell_text, cells))
+    return list(map(sys.intern, encodable(texts)))
 
 
 def _voter(vote: Vote) -> tuple[str, ...]:
     return vote.reviewer, vote.judge, vote.judge_version, vote.rubric_version, vote.shown_first
 
 
-def _fault(row: Row, vote: Vote, earlier: Vote | None) -> Problem | None:
+def _fault(vote: Vote, word: str, earlier: Vote | None) -> Problem | None:
     if not vote.case_id:
         return vote.problem("blank_id", "blank case id")
-    if name_key(word := row.text("decision")) not in _DECISIONS:
+    if name_key(word) not in _DECISIONS:
         return vote.problem(
             "unknown_decision", f"unknown decision {word!r}: use champion, challenger, tie or review"
         )

@@ -32,15 +32,20 @@ def subject_of(results: Results, row: int) -> Subject:
 def recorded(results: Results, check: str, row: int) -> CheckResult:
     """What the results say of one check on one row."""
     outcome = OUTCOME_NAMES[results.checks[check][row]] if check in results.checks else "invalid"
-    reason, owner, event, checker = (results.cell(f"{part}.{check}", row) for part in _DETAILS)
+    reason, owner, checker = (results.cell(f"{part}.{check}", row) for part in ("reason", "owner", "checker"))
     by_default: Role | None = "agent" if outcome == "fail" else "evaluation" if outcome == "invalid" else None
     return CheckResult(
         outcome=outcome,
         reason=reason,
         owner=next((role for role in _ROLES if role == owner), by_default),
-        event=int(event) if event.isdecimal() else None,
+        event=causal_event(results, check, row),
         checker=checker,
     )
+
+
+def causal_event(results: Results, check: str, row: int) -> int | None:
+    number = results.cell(f"event.{check}", row)
+    return int(number) if number.isdecimal() else None
 
 
 def with_checks(results: Results, checker: Checker) -> Results:

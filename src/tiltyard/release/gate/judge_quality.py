@@ -14,9 +14,13 @@ _VERDICTS = ("champion", "challenger", "tie")
 
 
 def judge_quality(preferences: Preferences) -> JudgeQuality:
-    swaps = [reversed_ for votes in preferences.votes.values() for reversed_ in _swaps(votes)]
-    labels = [pair for votes in preferences.votes.values() for pair in _against_people(votes)]
-    judges = {vote.judge_identity for vote in preferences.all_votes() if vote.judge or not vote.reviewer}
+    several = [votes for votes in preferences.votes.values() if len(votes) > 1]
+    swaps = [reversed_ for votes in several for reversed_ in _swaps(votes)]
+    labels = [pair for votes in several for pair in _against_people(votes)]
+    # A person's vote may name the rubric too, and is no judge's for that.
+    by_models = (vote for vote in preferences.all_votes() if vote.judge or not vote.reviewer)
+    one_each = {(vote.judge, vote.judge_version, vote.rubric_version): vote for vote in by_models}
+    judges = {vote.judge_identity for vote in one_each.values()}
     return JudgeQuality(
         judges=tuple(sorted(judges - {""})),
         swapped_pairs=len(swaps),

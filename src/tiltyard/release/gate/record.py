@@ -11,6 +11,8 @@ from tiltyard.release.policy.model import Claim, Waiver
 from tiltyard.release.terms import Decision, Problem, Role, Side, Verdict
 
 Interval = tuple[float, float]
+Kind = Literal["regression", "shared_failure", "no_baseline"]
+Excuse = Literal["waiver", "allowance", "on_shared_failure"]
 
 
 class Finding(Record):
@@ -28,13 +30,12 @@ class Finding(Record):
 class Violation(Record):
     case_id: str
     check: str
-    kind: Literal["regression", "shared_failure", "no_baseline"]
+    kind: Kind
     reason: str = ""
-    owner: Role = "agent"
     event: int | None = None
     where: str = ""
     output_ref: str = ""
-    excused_by: Literal["waiver", "allowance", "on_shared_failure"] | None = None
+    excused_by: Excuse | None = None
 
 
 class WaiverUse(Record):

@@ -3,22 +3,21 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
 
 import numpy as np
 
 from tiltyard.release.evidence.cases import Cases
 from tiltyard.release.evidence.columns import Array
-from tiltyard.release.evidence.rechecking import recorded
+from tiltyard.release.evidence.rechecking import causal_event, recorded
 from tiltyard.release.gate.check_table import CheckColumn, Move
 from tiltyard.release.gate.findings import RULINGS, Findings, Gravity
 from tiltyard.release.gate.pairing import Pairs
-from tiltyard.release.gate.record import Violation, WaiverUse
+from tiltyard.release.gate.record import Excuse, Kind, Violation, WaiverUse
 from tiltyard.release.policy.model import Policy
 from tiltyard.release.terms import CHALLENGER, CHAMPION, SIDES, Outcome, Problem, counted
 from tiltyard.tables.cells import name_key
 
-Excuse = Literal["waiver", "allowance", "on_shared_failure"]
+_KINDS: dict[int, Kind] = {Outcome.PASS: "regression", Outcome.FAIL: "shared_failure"}
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,7 @@ def find_violations(
         excuses[None] = mask & ~np.logical_or.reduce(list(excuses.values()))
         per_case += excuses[None]
         for excuse, members in excuses.items():
-            found += [
-                (case, _violation(cases, column, case, excuse)) for case in np.flatnonzero(members).tolist()
-            ]
+            found += _violations(cases, column, members, excuse)
         _report(column, excuses[None], excuses["on_shared_failure"], policy, findings)
         _report_missing(cases, column, pairs, findings)
     ordered = [violation for _, violation in sorted(found, key=lambda item: item[0])]
@@ -107,25 +104,33 @@ def _within_allowance(regressed: Array, slices: Mapping[str, Array], policy: Pol
     return within & ~beyond
 
 
-def _violation(cases: Cases, column: CheckColumn, case: int, excuse: Excuse | None) -> Violation:
+def _violations(
+    cases: Cases, column: CheckColumn, members: Array, excuse: Excuse | None
+) -> Iterator[tuple[int, Violation]]:
+    """Each with the number of its case, and described by the first repeat that failed."""
     results = cases.results
-    row = next(row for row in cases.rows(case, CHALLENGER) if results.checks[column.key][row] == Outcome.FAIL)
-    result, champion = recorded(results, column.key, row), int(column.outcomes[case, CHAMPION])
-    return Violation(
-        case_id=cases.ids[case],
-        check=column.name,
-        kind="regression"
-        if champion == Outcome.PASS
-        else "shared_failure"
-        if champion == Outcome.FAIL
-        else "no_baseline",
-        reason=result.reason,
-        owner=result.owner or "agent",
-        event=result.event,
-        where=results.where(row),
-        output_ref=results.cell("output_ref", row),
-        excused_by=excuse,
+    if not members.any():
+        return
+    rows = np.flatnonzero(
+        members[cases.of_row] & (results.side == CHALLENGER) & (results.checks[column.key] == Outcome.FAIL)
     )
+    numbers, first = np.unique(cases.of_row[rows], return_index=True)
+    for case, row, champion in zip(
+        numbers.tolist(), rows[first].tolist(), column.outcomes[numbers, CHAMPION].tolist(), strict=True
+    ):
+        yield (
+            case,
+            Violation(
+                case_id=cases.ids[case],
+                check=column.name,
+                kind=_KINDS.get(champion, "no_baseline"),
+                reason=results.cell(f"reason.{column.key}", row),
+                event=causal_event(results, column.key, row),
+                where=results.where(row),
+                output_ref=results.cell("output_ref", row),
+                excused_by=excuse,
+            ),
+        )
 
 
 def _report(column: CheckColumn, blocked: Array, shared: Array, policy: Policy, findings: Findings) -> None:

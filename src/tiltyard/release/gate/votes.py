@@ -13,7 +13,7 @@ from tiltyard.release.evidence.preferences import Preferences, Vote, settle
 from tiltyard.release.gate.findings import EVERY_CASE, RULINGS, Findings, Gravity
 from tiltyard.release.gate.record import Tally
 from tiltyard.release.policy.model import Policy, Rules
-from tiltyard.release.terms import SIDES, Decision, Problem, counted
+from tiltyard.release.terms import CHALLENGER, CHAMPION, SIDES, Decision, Problem, counted
 from tiltyard.stats.paired_counts import difference_interval, two_sided_sign_test
 
 DECISIONS: tuple[Decision | None, ...] = (None, *get_args(Decision))
@@ -100,7 +100,7 @@ def _faults(cases: Cases, case: int, vote: Vote, policy: Policy) -> Iterator[Pro
         fixture = results.cell("fixture_version", cases.rows(case)[0])
         if vote.fixture_version != fixture:
             yield vote.problem("stale_vote", f"the vote is on fixture {vote.fixture_version}, not {fixture}")
-    for side, judged in enumerate((vote.champion_hash, vote.challenger_hash)):
+    for side, judged in ((CHAMPION, vote.champion_hash), (CHALLENGER, vote.challenger_hash)):
         if judged and not {judged, ""} & {results.output_hash(row) for row in cases.rows(case, side)}:
             yield vote.problem("stale_vote", f"the vote is on another output of the {SIDES[side]}")
     if policy.judging.require_tie_reasons and vote.decision == "tie" and vote.tie_reason == "unstated":

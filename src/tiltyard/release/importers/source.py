@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from tiltyard.release.evidence.columns import encodable
 from tiltyard.release.evidence.vocabulary import OUTCOMES
 from tiltyard.release.terms import Outcome, Problem
 from tiltyard.tables.batch import BATCH_ROWS
@@ -28,7 +29,7 @@ def batched(rows: Iterable[tuple[int, FlatRow]]) -> Iterator[tuple[Columns, Sequ
     while stretch := list(islice(remaining, BATCH_ROWS)):
         names = dict.fromkeys(name for _, row in stretch for name in row)
         yield (
-            {name: _encodable([row.get(name, "") for _, row in stretch]) for name in names},
+            {name: encodable([row.get(name, "") for _, row in stretch]) for name in names},
             [line for line, _ in stretch],
         )
 
@@ -50,13 +51,6 @@ def add_check(row: FlatRow, name: str, outcome: str, reason: object = None) -> N
         row[f"check.{key}"] = outcome
         if reason and _severity(outcome) > Outcome.PASS:
             row[f"reason.{key}"] = cell_text(reason)
-
-
-def _encodable(cells: list[str]) -> list[str]:
-    """JSON can spell half of a surrogate pair, which no report could print."""
-    if all(map(str.isascii, cells)):
-        return cells
-    return [cell.encode(errors="backslashreplace").decode() for cell in cells]
 
 
 def _severity(word: str) -> Outcome:

@@ -1,6 +1,5 @@
 """A journal of paid calls in one file, so that a trial's folder can be resumed with no ledger."""
 
-import base64
 import fcntl
 import json
 import os
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from tiltyard.attempts.work import WORK_KEY, Work
 from tiltyard.errors import UsageError
 from tiltyard.records.journal import BudgetExhaustedError
 from tiltyard.records.usage import Usage, dollars
@@ -38,7 +38,7 @@ class FileJournal:
 
     async def finish(self, key: str, result: str, usage: Usage) -> None:
         """A result that holds a redacted pattern is not stored: redacting it would change what is checked."""
-        self._write(key=key, result=result if self._is_clean(result) else None, cost_usd=usage.cost_usd)
+        self._write(key=key, result=result if self._is_clean(key, result) else None, cost_usd=usage.cost_usd)
         os.fsync(self._file.fileno())
         self.spent_usd += usage.cost_usd or 0.0
 
@@ -62,10 +62,11 @@ class FileJournal:
         self._file.write(json.dumps(entry).encode() + b"\n")
         self._file.flush()
 
-    def _is_clean(self, result: str) -> bool:
-        document = json.loads(result)
-        patch = base64.urlsafe_b64decode(document.get("output", "")).decode(errors="replace")
-        return bool(self._redactor.data([document, patch]) == [document, patch])
+    def _is_clean(self, key: str, result: str) -> bool:
+        # A patch is stored in base64, where no pattern would match.
+        patch = Work.model_validate_json(result).output if key.endswith(f"/{WORK_KEY}") else b""
+        content = [json.loads(result), patch.decode(errors="replace")]
+        return bool(self._redactor.data(content) == content)
 
 
 @contextmanager
