@@ -38,6 +38,7 @@ def test_small_models_race_on_a_real_bug(shell, large_llama_server):
     settings = SETTINGS.format(url=large_llama_server, small=SMALL, medium=MEDIUM, limits=LIMITS)
     make_repo(shell.cwd, {"average.py": SOURCE, "test_average.py": TEST, "tiltyard.toml": settings})
     result = shell.tiltyard("run", TASK, "--tournament", "--gate", GATE, "--trust", "--json", timeout=1800)
+    assert "error" not in result.json, result.stderr
     attempts = {attempt["worker"]: attempt for attempt in result.json["attempts"]}
     print(result.json["decision"], result.json["winner"])
     for name, attempt in attempts.items():

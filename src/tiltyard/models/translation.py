@@ -66,7 +66,7 @@ def from_response(response: ai.ModelResponse) -> Reply:
         if isinstance(part, ai.ToolCallPart)
     )
     texts = [part for part in response.parts if isinstance(part, ai.TextPart)]
-    details = (holder.provider_details or {} for holder in (response, *texts))
+    details = [response.provider_details or {}, *(text.provider_details or {} for text in texts)]
     counted = response.usage
     usage = Usage(
         calls=1,
