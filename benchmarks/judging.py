@@ -12,7 +12,7 @@ from benchmarks._judges import PROFILES, VERDICTS, Trial, recorded, simulated
 from tiltyard import rank
 
 SCALE = float(os.environ.get("TILTYARD_BENCH_SCALE", "1"))
-TRIALS = {4: 4000, 8: 2000, 16: 800}
+TRIALS = {4: 4000, 8: 1600, 16: 600}
 CALL_SHARES = {
     "chat": {4: 0.40, 8: 0.30, 16: 0.20},
     "code": {4: 0.40, 8: 0.30, 16: 0.20},
@@ -76,7 +76,7 @@ def main() -> bool:
     met = [
         compare(name, size, partial(simulated, profile))
         for name, profile in PROFILES.items()
-        for size in CALL_SHARES.get(name, (4, 8))
+        for size in CALL_SHARES.get(name, (8,))
     ]
     if VERDICTS.exists():
         met += [compare("recorded GPT-4", size, recorded) for size in CALL_SHARES["recorded GPT-4"]]

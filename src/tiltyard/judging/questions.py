@@ -1,6 +1,7 @@
 """What a judge is asked about two candidates, and the prompt that puts it to a model."""
 
 import hashlib
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ SYSTEM = (
     "Neither the order nor the length of the candidates is a merit."
 )
 REASK = "Your last answer could not be used. Reply with the JSON object alone."
+BY_LETTER = "Which is better, A or B? Answer with one letter."
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ VERDICT = Form(
     {"evidence": TEXTS, "verdict": {"type": "string", "enum": ["first", "second", "tie", "cannot_judge"]}},
 )
 
-PROMPT_VERSION = fingerprint([SYSTEM, REASK, SCORES.instructions, VERDICT.instructions])
+PROMPT_VERSION = fingerprint([SYSTEM, REASK, BY_LETTER, SCORES.instructions, VERDICT.instructions])
 
 
 @dataclass(frozen=True)
@@ -66,24 +68,29 @@ class Question:
     form: Form = field(default=SCORES, repr=False)
     reask: bool = False
 
-    def head(self, limit: int | None = LARGEST_CANDIDATE_BYTES) -> str:
+    def head(self) -> str:
         """The same for every criterion, so that a provider can cache it."""
         sections = [section("task", self.task)]
         if self.note:
             sections.append(section("ground_truth", self.note))
         both = self.first + self.second
-        sections.append(section("candidate_a", shorten(self.first, limit), both))
-        sections.append(section("candidate_b", shorten(self.second, limit), both))
+        sections.append(section("candidate_a", shorten(self.first), both))
+        sections.append(section("candidate_b", shorten(self.second), both))
         return "\n\n".join(sections)
 
-    def tail(self, instructions: str | None = None) -> str:
+    def tail(self) -> str:
         criterion = self.criterion
         about = f"Criterion: {criterion.name} (id: {criterion.id})\n{criterion.description}"
-        usual = f"{self.form.instructions}\n\n{REASK}" if self.reask else self.form.instructions
-        return f"{about}\n\n{instructions or usual}"
+        return "\n\n".join((about, self.form.instructions, *([REASK] if self.reask else [])))
 
-    def prompt(self, limit: int | None = LARGEST_CANDIDATE_BYTES) -> str:
-        return "\n\n".join((SYSTEM, self.head(limit), self.tail()))
+    def prompt(self) -> str:
+        return "\n\n".join((SYSTEM, self.head(), self.tail()))
+
+    def by_letter(self) -> str:
+        """The plainest form, for small models, which copy tags back. JSON's quoting encloses each text."""
+        a, b = (json.dumps(shorten(text), ensure_ascii=False) for text in (self.first, self.second))
+        known = f"Known to be true: {self.note}\n" if self.note else ""
+        return f"Task: {self.task}\n{known}Criterion: {self.criterion.description}\n\nA: {a}\nB: {b}\n\n{BY_LETTER}"
 
 
 def section(name: str, body: str, neighbours: str = "") -> str:
@@ -96,10 +103,10 @@ def is_oversized(text: str) -> bool:
     return len(text.encode(errors="replace")) > LARGEST_CANDIDATE_BYTES
 
 
-def shorten(text: str, limit: int | None) -> str:
+def shorten(text: str, limit: int = LARGEST_CANDIDATE_BYTES) -> str:
     """Keep the start and the end, and tell the judge what is missing."""
     data = text.encode(errors="replace")
-    if limit is None or len(data) <= limit:
+    if len(data) <= limit:
         return data.decode()
     gap = f"\n[{len(data) - limit:,} of {len(data):,} bytes are left out here. Assume nothing about them.]\n"
     return data[: limit // 2].decode(errors="ignore") + gap + data[-(limit // 2) :].decode(errors="ignore")

@@ -62,14 +62,14 @@ def _without_judgement(run: Run, contenders: Sequence[Attempt], ranking: Ranking
 async def _admit_if_shown(run: Run, judge: RunJudge | None, chosen: Shortlist) -> Decision:
     favourites, why = chosen
     best = favourites[0]
-    if not is_unproven(run, best):
+    if not run.is_unproven(best):
         return Decision(verdict="admit", winner_attempt_id=best.attempt_id, reason=why)
     approval = await judge.approve(best) if judge else None
     if approval and approval.approved:
         why += f" No test proves the change, but {approval.reason}."
         return Decision(verdict="admit", winner_attempt_id=best.attempt_id, reason=why)
     doubt = approval.reason if approval else "there is no judge"
-    if proven := next((attempt for attempt in favourites if not is_unproven(run, attempt)), None):
+    if proven := next((attempt for attempt in favourites if not run.is_unproven(attempt)), None):
         why = (
             f"{proven.worker} {proven.reason}, and its own tests prove the change. "
             f"No test proves the work of {best.worker}, and {doubt}."

@@ -25,6 +25,10 @@ def hazard(z: float) -> float:
     return pdf(z) / cdf(z) if z > -30 else -z - 1 / z
 
 
+def pdfs(z: Floats) -> Floats:
+    return np.asarray(np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
+
+
 def cdfs(z: Floats) -> Floats:
     """`cdf` of every element, within 1e-5, and never exactly 0 or 1."""
     knots, values = _table()

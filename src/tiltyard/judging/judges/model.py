@@ -6,14 +6,16 @@ import re
 from tiltyard.judging.judges.protocol import TIMEOUT_SECONDS, Answer
 from tiltyard.judging.questions import SYSTEM, Question
 from tiltyard.models.calls import ask
-from tiltyard.models.chat import Message, Request
+from tiltyard.models.chat import Message, Reply, Request
 from tiltyard.models.loading import load_model
 from tiltyard.records.journal import Journal
 from tiltyard.records.providers import ModelSettings
 
 _LOCAL_REPLY_TOKENS = 256
-_ONE_LETTER = "Which candidate is better on this criterion? Answer with one letter, A or B."
-_LETTER = re.compile(r"\W*(?:(?i:answer|candidate)\W+)*([AB])(?:\s*$|\s*[^\w\s]|\s+is (?:the )?be[st])")
+_LETTER_REPLY_TOKENS = 12
+_LETTER = re.compile(
+    r"\W*(?:(?i:the|better|best|correct|answer|candidate|is)\W+)*([AB])(?:\s*$|\s*[^\w\s]|\s+is (?:the )?be[st])"
+)
 
 
 class ModelJudge:
@@ -29,18 +31,23 @@ class ModelJudge:
 
     async def answer(self, question: Question, journal: Journal, key: str) -> Answer:
         # Nothing holds a local model to a schema, and a small one that failed at JSON will fail again.
-        by_letter = self._is_local and question.reask and question.form.kind in ("scores", "verdict")
-        tail = question.tail(_ONE_LETTER if by_letter else None)
+        if self._is_local and question.reask and question.form.kind in ("scores", "verdict"):
+            request = Request(messages=(Message(text=question.by_letter()),), max_tokens=_LETTER_REPLY_TOKENS)
+            reply = await ask(self._model, request, journal, key)
+            return Answer(text=_as_verdict(reply), usage=reply.usage, fault=reply.fault)
         request = Request(
             system=SYSTEM,
-            messages=(Message(text=question.head(), cache=True), Message(text=tail)),
+            messages=(Message(text=question.head(), cache=True), Message(text=question.tail())),
             json_schema=question.form.schema,
             top_logprobs=20 if question.form.kind == "scores" else 0,
-            max_tokens=(8 if by_letter else _LOCAL_REPLY_TOKENS) if self._is_local else None,
+            max_tokens=_LOCAL_REPLY_TOKENS if self._is_local else None,
             timeout=TIMEOUT_SECONDS,
         )
         reply = await ask(self._model, request, journal, key)
-        text = reply.text
-        if by_letter and (letter := _LETTER.match(text)):
-            text = json.dumps({"evidence": [text], "verdict": "first" if letter[1] == "A" else "second"})
-        return Answer(text=text, tokens=reply.tokens, usage=reply.usage, fault=reply.fault)
+        return Answer(text=reply.text, tokens=reply.tokens, usage=reply.usage, fault=reply.fault)
+
+
+def _as_verdict(reply: Reply) -> str:
+    if (letter := _LETTER.match(reply.text)) is None:
+        return reply.text
+    return json.dumps({"evidence": [reply.text], "verdict": "first" if letter[1] == "A" else "second"})

@@ -9,9 +9,9 @@ import numpy as np
 from tiltyard.judging.selectors.posterior import TYPICAL_SCORE, Posterior
 from tiltyard.judging.selectors.protocol import Field, Standings
 from tiltyard.records.judging import Job, Scores, Stop
-from tiltyard.stats.gaussian import Floats, cdfs
+from tiltyard.stats.gaussian import Floats, cdfs, pdfs
 
-CONFIDENCE = 0.9
+CONFIDENCE = 0.95
 _TRIES_FOR_A_FIRST_SCORE = 3
 _DRAWS = 1000
 
@@ -32,15 +32,19 @@ class Adaptive:
 
     @property
     def planned_calls(self) -> int:
-        """The cap on valid replies. With close candidates, confidence would never come."""
+        """A cap, since with close candidates confidence never comes. It is a double knockout's worth."""
         size, criteria = self._field.size, len(self._field.weights)
-        return min(2 * (size - 1) + 3 * (criteria - 1), size * (size - 1) * criteria)
+        # In a large field, the leader goes through the criteria while it meets its rivals.
+        for_criteria = (3 if size <= 8 else 2) * (criteria - 1)
+        return min(2 * (size - 1) + for_criteria, size * (size - 1) * criteria)
 
     def next_jobs(self) -> list[Job]:
         if not self._asked:
             pairs = zip(self._draw[::2], [*self._draw[1::2], self._draw[0]], strict=False)
             return [job for a, b in pairs if (job := self._book(a, b, "opening"))]
         room = self.planned_calls - sum(self._valid) // 2
+        if all(self._valid):
+            room -= sum(self._failed)  # Two candidates are marked for each failure, which cost two calls.
         if self._posterior is None and len(self._asked) > self._field.size:
             return self._stop("no_valid_replies")
         if room <= 0 or sum(self._failed) // 2 > self.planned_calls:
@@ -103,7 +107,7 @@ class Adaptive:
         variances = covariance.diagonal()
         spread = np.sqrt(np.maximum(variances + variances[leader] - 2 * covariance[leader], 1e-9))
         lead = (means - means[leader]) / spread
-        promise = spread * (lead * cdfs(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
+        promise = spread * (lead * cdfs(lead) + pdfs(lead))
         rivals = (index for index in self._draw if index != leader and self._valid[index])
         return sorted(rivals, key=lambda index: -round(promise[index], 9))
 

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from tiltyard.records.judging import Scores
-from tiltyard.stats.gaussian import Floats, cdfs
+from tiltyard.stats.gaussian import Floats, cdfs, pdfs
 
 TYPICAL_SCORE = 12.0
 _MERIT, _ON_CRITERION, _BIAS, _PAIR, _LEVEL, _CRITERION_LEVEL, _MARGIN_NOISE, _SUM_NOISE = range(8)
@@ -24,8 +24,11 @@ _CRITERION_SHARES = ((0.05, 1), (0.35, 4), (1.2, 1))
 _BIASES = ((1.5, 2), (5.0, 1))
 _SCORE_NOISES = ((0.25, 1), (1.2, 3), (2.3, 6), (4.5, 2))
 _SUM_FACTORS = ((1.5, 3), (4.0, 1))
-_VERDICT_NOISES = ((0.3, 1), (2.5, 3), (5.0, 3), (10.0, 1))
-_VERDICT_BIASES = ((1.0, 1), (4.0, 2), (10.0, 1))
+_VERDICT_NOISES = ((0.5, 1), (2.5, 4), (5.0, 4), (10.0, 1))
+_VERDICT_BIASES = ((1.0, 1), (4.0, 4), (10.0, 1))
+_RULED_OUT = 10
+"""A hypothesis is dropped once its log odds are this far behind the best."""
+_ROWS_AT_A_TIME = 16
 _TIE_MARGIN = 0.2
 """A verdict is a tie when the unseen margin is within this many of its prior standard deviations."""
 
@@ -71,6 +74,7 @@ class Posterior:
         if not scores.verdict_only:
             total = scores.first + scores.second - 2 * TYPICAL_SCORE
             self._update(first, second, criterion, total, is_sum=True, is_verdict=False)
+        self._drop_ruled_out()
 
     def belief(self) -> tuple[Floats, Floats]:
         """The qualities' means and covariance, averaged over the hypotheses."""
@@ -88,7 +92,9 @@ class Posterior:
         loading[[first, second, -1]] = (1, 1, 0) if is_sum else (1, -1, 1)
         self._make_room(loading, (criterion, is_sum))
         prior = self._variances[:, :_TERMS] @ self._overlaps()
-        past = (self._whitening[:, :-1, :-1] @ prior[:, :-1, None])[:, :, 0]
+        row = len(self._loadings) - 1
+        whitening = self._whitening[:, :row, :row]
+        past = (whitening @ prior[:, :-1, None])[:, :, 0]
         explained = past * self._shrinks
         noise = self._variances[:, _SUM_NOISE if is_sum else _MARGIN_NOISE]
         expected = (past * self._shifts).sum(axis=1)
@@ -101,20 +107,32 @@ class Posterior:
         merit = self._variances[:, _MERIT] + self._variances[:, _ON_CRITERION] * self._weights[criterion]
         gain = merit[:, None] * loading
         gain[:, -1] = self._variances[:, _BIAS] * loading[-1]
-        gain -= (explained[:, None, :] @ self._gains)[:, 0]
+        gain -= (explained[:, None, :] @ self._gains[:, :row])[:, 0]
         self._means += gain * shift[:, None]
         self._covariances -= gain[:, :, None] * (gain * shrink[:, None])[:, None, :]
         self._log_odds += fit
-        self._whitening[:, -1, :-1] = -(explained[:, None, :] @ self._whitening[:, :-1, :-1])[:, 0]
-        self._gains = np.concatenate([self._gains, gain[:, None]], axis=1)
+        self._whitening[:, row, :row] = -(explained[:, None, :] @ whitening)[:, 0]
+        self._whitening[:, row, row] = 1
+        self._gains[:, row] = gain
         self._shifts = np.column_stack([self._shifts, shift])
         self._shrinks = np.column_stack([self._shrinks, shrink])
 
     def _make_room(self, loading: Floats, context: tuple[int, bool]) -> None:
         self._loadings = np.vstack([self._loadings, loading])
         self._contexts = np.vstack([self._contexts, context])
-        self._whitening = np.pad(self._whitening, ((0, 0), (0, 1), (0, 1)))
-        self._whitening[:, -1, -1] = 1
+        if len(self._loadings) > self._gains.shape[1]:
+            same, more = (0, 0), (0, _ROWS_AT_A_TIME)
+            self._whitening = np.pad(self._whitening, (same, more, more))
+            self._gains = np.pad(self._gains, (same, more, same))
+
+    def _drop_ruled_out(self) -> None:
+        kept = self._log_odds > self._log_odds.max() - _RULED_OUT
+        if kept.mean() > 0.75:
+            return  # Too few to be worth the copying.
+        self._variances, self._log_odds = self._variances[kept], self._log_odds[kept]
+        self._means, self._covariances = self._means[kept], self._covariances[kept]
+        self._whitening, self._gains = self._whitening[kept], self._gains[kept]
+        self._shifts, self._shrinks = self._shifts[kept], self._shrinks[kept]
 
     def _overlaps(self) -> Floats:
         """For each term, how much of it the newest observation shares with every observation."""
@@ -138,12 +156,11 @@ def _verdict_step(
 ) -> tuple[Floats, Floats, Floats]:
     """The same for a verdict, which only says in what range the margin fell: match its first two moments."""
     spread, edge = np.sqrt(variance), _TIE_MARGIN * prior_spread
-    if value == 0:
-        shift, shrink, _ = _score_step(0, expected, variance + edge**2 / 3)
-        chance = cdfs((edge - expected) / spread) - cdfs((-edge - expected) / spread)
-        return shift, shrink, np.log(chance + 1e-6)
-    sign = np.sign(value)
-    lead = np.maximum(sign * expected / spread, -4)
-    chance = cdfs(lead)
-    hazard = np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi) / chance
-    return sign * hazard / spread, np.clip(hazard * (hazard + lead), 0, 1) / variance, np.log(chance)
+    low = edge if value > 0 else -edge if value == 0 else -np.inf
+    high = -edge if value < 0 else edge if value == 0 else np.inf
+    # The clipping keeps one freak verdict from overturning all the others.
+    below, above = np.clip((low - expected) / spread, -8, 3.5), np.clip((high - expected) / spread, -3.5, 8)
+    chance = cdfs(above) - cdfs(below) + 1e-5
+    moved = (pdfs(below) - pdfs(above)) / chance
+    narrowed = np.clip(moved**2 + (above * pdfs(above) - below * pdfs(below)) / chance, 0, 1)
+    return moved / spread, narrowed / variance, np.log(chance)
