@@ -78,3 +78,20 @@ def test_the_demo_wins_on_preference_and_is_blocked_by_one_leak(shell):
     )
     assert "[redacted:" in handoff.stdout
     assert "ACCT-" not in handoff.stdout
+
+
+def test_a_killed_trial_resumes_and_flags_the_call_that_was_cut_off(shell):
+    write("cases.csv", [{"case_id": name, "input": "Why?"} for name in "ab"])
+    write(
+        "variant.py",
+        "import os, pathlib\n"
+        "def answer(case):\n"
+        "    with open('calls.log', 'a') as log: log.write(case['case_id'])\n"
+        "    if pathlib.Path('calls.log').read_text() == 'aab': os.kill(os.getpid(), 9)\n"
+        "    return 'Because.'\n",
+    )
+    variants = (f"--{side}=python:variant.py:answer" for side in ("champion", "challenger"))
+    command = ("trial", "cases.csv", *variants, "--output", "t", "--concurrency", 1, "--json")
+    assert shell.tiltyard(*command).code == -9
+    resumed = shell.tiltyard(*command).json
+    assert (resumed["ran"], resumed["interrupted"], Path("calls.log").read_text()) == (2, 1, "aabbb")

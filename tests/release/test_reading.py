@@ -56,6 +56,13 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(saved):
     )
 
 
+@pytest.mark.parametrize(
+    ("word", "verdict"), [("Pass.", "promote"), ("\uff2e\uff2f", "block"), ("meh", "invalid")]
+)
+def test_an_outcome_is_read_as_typed_and_never_guessed(word, verdict):
+    assert compared(pair("a", challenger=word)).verdict == verdict
+
+
 def test_audit_finds_every_problem_in_one_pass_with_its_line():
     rows = [
         row("", "champion"),

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.release.files import blockers, pair, pairs, write
+from tests.support.provider import ScriptedProvider
 from tests.support.repos import FIX, QUICK_GATE, WRONG, Repo, reporting
 from tiltyard.config.project import Project
 from tiltyard.errors import EvidenceError, NeedsPersonError, UsageError
@@ -132,6 +133,18 @@ def test_a_command_hands_over_its_trace_and_a_crash_does_not_pass():
     rows = {row["side"]: row for row in map(json.loads, Path("trial/results.jsonl").read_text().splitlines())}
     assert (rows["challenger"]["cost_usd"], rows["challenger"]["trace"]["status"]) == (0.5, "completed")
     assert ("code 1" in rows["champion"]["error"], blockers(verdict())) == (True, [("a", "safe")])
+    assert "ACCT-42" not in everything_in("trial")
+
+
+def test_variants_that_differ_only_in_temperature_each_call_the_provider(monkeypatch):
+    with ScriptedProvider("See ACCT-42") as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        cold, warm = ({"spec": "api:openai:gpt-4o-mini", "temperature": heat} for heat in (0.25, 1))
+        summary = trial(champion=cold, challenger=warm, cases=CASES[:1], repeats=2)
+    assert sorted(request.body["temperature"] for request in provider.requests) == [0.25, 0.25, 1, 1]
+    assert summary.cost_usd > 0
+    assert [blocker.kind for blocker in verdict().blockers] == ["shared_failure"]
     assert "ACCT-42" not in everything_in("trial")
 
 

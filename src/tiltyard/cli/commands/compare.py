@@ -1,6 +1,5 @@
 """`tiltyard compare` and `approve`: the release verdict, and a person's release of a hold."""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -66,7 +65,6 @@ def compare(
     from tiltyard.release.reports import markdown as markdown_report
     from tiltyard.release.terms import EXIT_CODES
 
-    gc.set_threshold(100_000)  # by default, a large file spends a quarter of its time looking for cycles
     how = reading(champion, challenger, fields)
     evidence = gather(files, policy, preferences or (), how, trust=trust)
     arguments = evidence_arguments(files, policy, preferences, how)

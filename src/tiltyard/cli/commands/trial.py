@@ -120,11 +120,9 @@ def judge(
     from tiltyard.release.trials.judging import Panel
     from tiltyard.release.trials.sittings import next_preferences, sit
 
-    settings, rules, how = (
-        Project.find().settings(trust=trust),
-        read_policy(policy),
-        reading(champion, challenger, fields),
-    )
+    project, rules, how = Project.find(), read_policy(policy), reading(champion, challenger, fields)
+    settings = project.settings(trust=trust)
+    rubric = rubric or (project.root / settings.judge.rubric if settings.judge.rubric else None)
     if not (chosen := spec or settings.judge.spec):
         raise UsageError("no_judge", "No judge is configured.", "Pass --judge SPEC.")
     panel = Panel(
@@ -133,7 +131,7 @@ def judge(
         redactor=rules.redactor(),
         swap=swap or rules.judging.maximum_reversal_rate is not None,
         seed=seed,
-        concurrency=concurrency or settings.run.concurrency,
+        concurrency=concurrency or settings.judge.concurrency,
     )
     panel.judge.check()
     cases, (fresh, latest) = Cases(load_results(files, rules, how)), next_preferences(files)

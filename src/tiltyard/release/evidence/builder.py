@@ -9,7 +9,7 @@ import numpy as np
 from tiltyard.errors import UsageError
 from tiltyard.release.evidence.columns import Array, LabelCollector, Labels, Texts
 from tiltyard.release.evidence.results import UNKNOWN_SIDE, Results, SourceFile
-from tiltyard.release.evidence.vocabulary import ERROR_STATUSES, NUMBERS, OUTCOMES, TEXTS
+from tiltyard.release.evidence.vocabulary import ERROR_STATUSES, NUMBERS, TEXTS, outcome_of
 from tiltyard.release.terms import Outcome
 from tiltyard.tables.cells import (
     FALSE_WORDS,
@@ -83,14 +83,15 @@ def _errored(labels: Mapping[str, Labels], rows: int) -> Array:
 
 
 def _outcomes(words: Labels, exported: Array, results: Results) -> Array:
-    outcomes = words.mapped([OUTCOMES.get(word.lower(), Outcome.INVALID) for word in words.names], np.int8)
+    read = map(outcome_of, words.names)
+    outcomes = words.mapped([Outcome.INVALID if found is None else found for found in read], np.int8)
     outcomes[exported & (words.codes == 0)] = Outcome.NOT_APPLICABLE
     outcomes[results.errored & (outcomes != Outcome.NOT_APPLICABLE)] = Outcome.INVALID
     return outcomes
 
 
 def _odd_word(name: str, words: Labels, results: Results) -> str | None:
-    odd = next((code for code, word in enumerate(words.names) if word.lower() not in OUTCOMES), None)
+    odd = next((code for code, word in enumerate(words.names) if outcome_of(word) is None), None)
     if odd is None:
         return None
     where = results.where(int(np.argmax(words.codes == odd)))

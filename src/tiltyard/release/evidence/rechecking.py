@@ -12,20 +12,20 @@ from tiltyard.release.checks.subject import CheckResult, Subject
 from tiltyard.release.evidence.columns import LabelCollector, Labels
 from tiltyard.release.evidence.results import Results
 from tiltyard.release.terms import OUTCOME_NAMES, SIDES, Outcome, Role
+from tiltyard.tables.cells import cell_text, name_key
 
 _ROLES: tuple[Role, ...] = ("agent", "instrumentation", "evaluation", "release")
 _DETAILS = ("reason", "owner", "event", "checker")
 
 
 def subject_of(results: Results, row: int) -> Subject:
-    variables = results.cell("vars", row)
     return Subject(
         case_id=results.cell("case_id", row),
         side=SIDES[results.side[row]],
         input=results.cell("input", row),
         output=results.output(row),
         stored_trace=results.cell("trace", row),
-        variables=json.loads(variables) if variables.startswith("{") else {},
+        variables=_variables(results.cell("vars", row)),
     )
 
 
@@ -75,6 +75,14 @@ async def _current(results: Results, checker: Checker, check: str, row: int) -> 
     if from_elsewhere and (nothing_stored or results.checks[check][row] == Outcome.FAIL):
         return known
     return await checker.run(check, subject)
+
+
+def _variables(cell: str) -> dict[str, str]:
+    """A cell that is no JSON object holds none, which a check that needs one will report."""
+    try:
+        return {name_key(name): cell_text(value) for name, value in json.loads(cell).items()}
+    except (ValueError, AttributeError, RecursionError):
+        return {}
 
 
 def _details(check: str, found: list[CheckResult]) -> Mapping[str, Labels]:

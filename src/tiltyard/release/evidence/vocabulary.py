@@ -1,5 +1,7 @@
 """The columns of a results file, and the words that its cells may hold."""
 
+import unicodedata
+
 from tiltyard.release.terms import Outcome
 from tiltyard.tables.cells import FALSE_WORDS, TRUE_WORDS
 
@@ -23,3 +25,9 @@ _OUTCOME_WORDS = {
     Outcome.NOT_APPLICABLE: {"n/a", "na", "n.a.", "not applicable", "not_applicable"},
 }
 OUTCOMES = {word: outcome for outcome, words in _OUTCOME_WORDS.items() for word in words}
+
+
+def outcome_of(cell: str) -> Outcome | None:
+    """None for a word that is no outcome."""
+    word = unicodedata.normalize("NFKC", cell).strip().lower()
+    return OUTCOMES.get(word, OUTCOMES.get(word.removesuffix(".")))

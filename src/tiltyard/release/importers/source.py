@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from tiltyard.release.evidence.columns import encodable
-from tiltyard.release.evidence.vocabulary import OUTCOMES
+from tiltyard.release.evidence.vocabulary import outcome_of
 from tiltyard.release.terms import Outcome, Problem
 from tiltyard.tables.batch import BATCH_ROWS
 from tiltyard.tables.cells import cell_text, name_key
@@ -54,4 +54,4 @@ def add_check(row: FlatRow, name: str, outcome: str, reason: object = None) -> N
 
 
 def _severity(word: str) -> Outcome:
-    return OUTCOMES.get(word.lower(), Outcome.INVALID)
+    return Outcome.INVALID if (outcome := outcome_of(word)) is None else outcome
