@@ -206,6 +206,7 @@ def test_approved_tests_are_frozen_and_delivered(library):
     proposed = run(workers, PYTEST, tests_first=True)
     assert (proposed.ruling.needs, proposed.attempts) == ("tests", []) and "honest" in proposed.ruling.reason
 
+    assert "mean([]) == 0" in proposed.to_json()["proposed_tests"]["patch"]
     finished = carry_on(proposed, replies.answer, text="yes")
     assert [attempt.status for attempt in finished.attempts] == ["disqualified", "passed"]
     assert finished.winner == "honest" and finished.plan.contract.hash != proposed.plan.contract.hash

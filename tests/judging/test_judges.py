@@ -10,6 +10,7 @@ from tiltyard import rank
 from tiltyard.judging.judges.loading import kinship_warnings, load_judge
 from tiltyard.judging.pairwise import prefer
 from tiltyard.judging.rubrics import default_rubric
+from tiltyard.models.loading import load_model
 from tiltyard.records.journal import MemoryJournal
 from tiltyard.records.workers import WorkerSpec
 
@@ -116,3 +117,14 @@ def test_rank_from_the_command_line(shell, tmp_path):
 
     biased = shell.tiltyard(*command[:-1], """cmd:echo '{"verdict": "first"}'""")
     assert biased.code == 4 and "No winner" in biased.stdout and "position bias" in biased.stderr
+
+
+@pytest.mark.parametrize(
+    ("letter", "margin"), [("A", 19), ("Answer: B.", -19), ("B is better", -19), ("A judge cannot say", None)]
+)
+def test_a_local_model_that_cannot_write_json_is_asked_for_a_letter(monkeypatch, letter, margin):
+    with ScriptedProvider("no JSON here", letter) as provider:
+        served = load_model("api:chat:any", provider.settings)
+        monkeypatch.setattr("tiltyard.judging.judges.model.load_model", lambda *_: served)
+        scores = rank("task", ["a", "b"], judge="local:small", max_calls=2).comparisons[0].scores
+    assert (scores and scores.margin) == margin

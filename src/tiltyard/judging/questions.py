@@ -90,7 +90,8 @@ class Question:
         """The plainest form, for small models, which copy tags back. JSON's quoting encloses each text."""
         a, b = (json.dumps(shorten(text), ensure_ascii=False) for text in (self.first, self.second))
         known = f"Known to be true: {self.note}\n" if self.note else ""
-        return f"Task: {self.task}\n{known}Criterion: {self.criterion.description}\n\nA: {a}\nB: {b}\n\n{BY_LETTER}"
+        setting = f"Task: {self.task}\n{known}Criterion: {self.criterion.description}"
+        return f"{setting}\n\nA: {a}\nB: {b}\n\n{BY_LETTER}"
 
 
 def section(name: str, body: str, neighbours: str = "") -> str:

@@ -103,7 +103,7 @@ async def arank(
     merged = Merged(list(groups.values()), replace(field, size=len(candidates)).shuffled())
     oversized = sum(len(groups[text]) for text in texts if loaded.shortens and is_oversized(text))
     return Ranking(
-        task=task,
+        task=task.encode(errors="replace").decode(),
         order=merged.members(standings.order),
         winner=None if withheld else merged.members(top)[0],
         withheld=withheld,

@@ -77,7 +77,7 @@ def _is_quoted(source: str, question: Question) -> bool:
 
 
 def read_scores(fields: Mapping[str, Any], question: Question, tokens: Sequence[Token] = ()) -> Scores:
-    if fields.get("criterion_id") not in (None, question.criterion.id):
+    if fields.get("criterion_id") not in (None, question.criterion.id, question.criterion.name):
         raise InvalidReplyError(f"it is about another criterion than {question.criterion.id}")
     evidence = texts_in(fields.get("evidence"))
     if "score_a" in fields or "score_b" in fields:

@@ -4,13 +4,17 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from tiltyard.config.settings import JudgeSettings
+from tiltyard.config.settings import JudgeSettings, RoutingSettings
 from tiltyard.records.base import Entry, Record
 from tiltyard.records.contract import Contract
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.judging import Rubric
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import WorkerSpec
+from tiltyard.routing.dispatch import Purpose
+from tiltyard.routing.profile import Profile
+
+Review = Literal["accepted", "corrected", "rejected", "reverted"]
 
 
 class RunPlan(Entry):
@@ -29,6 +33,10 @@ class RunPlan(Entry):
     tests_first: bool = False
     tests_patch_id: str | None = None
     """The approved tests, which every attempt starts with."""
+    profile: Profile = Field(default_factory=Profile)
+    routing: RoutingSettings = Field(default_factory=RoutingSettings)
+    list_prices: dict[str, float | None] = Field(default_factory=dict)
+    deadline: float | None = None
     tournament: bool = False
     attempts: int | None = None
     """Hold a tournament of this many attempts, with the workers in rotation."""
@@ -56,6 +64,15 @@ class Wave(Entry):
 
     starts: tuple[Start, ...]
     reason: str
+    purpose: Purpose = "asked"
+
+
+class RouteEnded(Entry):
+    """Why the router called for no further attempt."""
+
+    entry_type: ClassVar[str] = "run.route_ended"
+
+    reason: str
 
 
 class Reply(Entry):
@@ -75,5 +92,27 @@ class ProposedTests(Entry):
     entry_type: ClassVar[str] = "run.tests_proposed"
 
     attempt: Attempt
+    patch: str = ""
+    """For a person to read. The attempt names the exact bytes."""
     problem: str | None = None
     """Why they cannot serve."""
+
+
+class Conflicted(Entry):
+    """The winner's patch collided with what had changed in the checkout since."""
+
+    entry_type: ClassVar[str] = "run.conflicted"
+
+    paths: tuple[str, ...]
+
+
+class Feedback(Entry):
+    """What a person made of a run."""
+
+    entry_type: ClassVar[str] = "run.feedback"
+
+    attempt_id: str | None = None
+    review: Review | None = None
+    minutes: float | None = None
+    question_helped: bool | None = None
+    person: str = ""

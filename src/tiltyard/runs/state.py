@@ -13,7 +13,8 @@ from tiltyard.records.judging import Approval, Ranked
 from tiltyard.records.panels import Panel
 from tiltyard.records.runs import EXIT_CODES, Decision, RunReopened, RunStarted, Verdict
 from tiltyard.records.usage import Usage, total_usage
-from tiltyard.runs.entries import Reply, RunPlan, Start, Wave
+from tiltyard.routing.lessons import Relabelled
+from tiltyard.runs.entries import ProposedTests, Reply, RunPlan, Start, Wave
 
 
 class Run:
@@ -28,6 +29,15 @@ class Run:
 
     def refresh(self, ledger: Ledger) -> None:
         self.events += ledger.events(self.run_id, after=self.events[-1].seq if self.events else 0)
+
+    def including(self, entries: Iterable[Entry]) -> "Run":
+        """The run as it will be once these are stored."""
+        future = Run(self.run_id, self.events)
+        future._parsed = dict(self._parsed)
+        for number, entry in enumerate(entries, 1):
+            future.events.append(Event(-number, self.run_id, entry.entry_type, "", 0.0, "", ""))
+            future._parsed[-number] = entry
+        return future
 
     def entries(self, entry_type: type[E], *, since: type[Entry] | None = None) -> list[E]:
         """All of one type, or those after the newest entry of the type `since`."""
@@ -54,6 +64,10 @@ class Run:
             return plan
         fix = f"See what it holds with `tiltyard show {self.run_id}`."
         raise UsageError("wrong_mode", f"{self.run_id} is a {self.started.mode} run, not a single task.", fix)
+
+    @property
+    def kind(self) -> str:
+        return (self.latest(Relabelled) or self.started).kind
 
     @property
     def baseline(self) -> Baseline:
@@ -115,6 +129,12 @@ class Run:
     def exit_code(self) -> Exit:
         return EXIT_CODES[self.decision]
 
+    def is_unproven(self, attempt: Attempt) -> bool:
+        """Under a weak gate, passing means nothing unless tests that were added made the gate strong."""
+        contract = self.plan.contract
+        is_proven = contract.frozen_tests or attempt.findings.proving_tests
+        return contract.base is not None and self.baseline.weak and not is_proven
+
     def attempt(self, reference: str) -> Attempt:
         """By id, or a worker's newest by its name."""
         attempts = self.attempts
@@ -136,7 +156,7 @@ class Run:
             **(ruling.model_dump(mode="json", exclude={"verdict", "winner_attempt_id"}) if ruling else {}),
             **self._judging_json(),
             "task": self.started.task,
-            "kind": self.plan.kind,
+            "kind": self.kind,
             "route": [wave.reason for wave in self.entries(Wave)],
             "cost_usd": self.usage.cost_usd,
             "contract": self.plan.contract.hash,
@@ -144,8 +164,17 @@ class Run:
         }
 
     def _judging_json(self) -> dict[str, Any]:
-        brief: dict[str, Any] = {"ranking": {"task", "comparisons", "rubric"}, "comparisons": True}
-        parts: dict[str, type[Entry]] = {"ranked": Ranked, "approval": Approval, "panel": Panel}
+        brief: dict[str, Any] = {
+            "ranking": {"task", "comparisons", "rubric"},
+            "comparisons": True,
+            "attempt": True,
+        }
+        parts: dict[str, type[Entry]] = {
+            "ranked": Ranked,
+            "approval": Approval,
+            "panel": Panel,
+            "proposed_tests": ProposedTests,
+        }
         found = {name: self.latest(part, since=RunReopened) for name, part in parts.items()}
         return {name: entry and entry.model_dump(mode="json", exclude=brief) for name, entry in found.items()}
 

@@ -79,7 +79,8 @@ async def _write_tests(session: Session, worker: WorkerSpec) -> ProposedTests:
         evidence = await session.execute(job, job.attempt_id)
     except JobLostError as error:
         evidence = job.lost(error.message)
-    proposal = ProposedTests(attempt=evidence.found, problem=_problem(evidence.found, run))
+    patch = evidence.files.get(evidence.found.output_id or "", b"").decode(errors="replace")
+    proposal = ProposedTests(attempt=evidence.found, patch=patch, problem=_problem(evidence.found, run))
     session.record(proposal, files=evidence.files)
     return proposal
 

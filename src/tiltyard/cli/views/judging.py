@@ -21,7 +21,7 @@ def show_judging(run: Run, ledger: Ledger) -> None:
     if needs == "choice":
         _show_camps(run, run.entries(Panel)[-1], ledger)
     if needs == "tests":
-        show_patch(ledger.text(run.entries(ProposedTests)[-1].attempt.output_id))
+        show_patch(run.entries(ProposedTests)[-1].patch)
 
 
 def _show_camps(run: Run, panel: Panel, ledger: Ledger) -> None:

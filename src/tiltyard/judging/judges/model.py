@@ -13,9 +13,9 @@ from tiltyard.records.providers import ModelSettings
 
 _LOCAL_REPLY_TOKENS = 256
 _LETTER_REPLY_TOKENS = 12
-_LETTER = re.compile(
-    r"\W*(?:(?i:the|better|best|correct|answer|candidate|is)\W+)*([AB])(?:\s*$|\s*[^\w\s]|\s+is (?:the )?be[st])"
-)
+_LEAD_IN = r"\W*(?:(?i:the|better|best|correct|answer|candidate|is)\W+)*"
+# What follows the letter tells the verdict "A" from a sentence that starts with the article.
+_LETTER = re.compile(_LEAD_IN + r"([AB])(?:\s*$|\s*[^\w\s]|\s+is (?:the )?be[st])")
 
 
 class ModelJudge:
