@@ -94,3 +94,29 @@ JudgeConcurrencyOption = Annotated[
         rich_help_panel=_JUDGE,
     ),
 ]
+
+_ROUTING = "Routing"
+KindOption = Annotated[
+    str | None, typer.Option("--kind", help="The kind of task, such as `bugfix`.", rich_help_panel=_ROUTING)
+]
+NeedsOption = Annotated[
+    Many, _repeatable("--needs", "NAME", "A capability that workers must have.", _ROUTING)
+]
+PinOption = Annotated[Many, _repeatable("--pin", "NAME", "Use only this worker.", _ROUTING)]
+ExcludeOption = Annotated[Many, _repeatable("--exclude", "NAME", "Do not use this worker.", _ROUTING)]
+RiskOption = Annotated[
+    str | None, typer.Option("--risk", metavar="LEVEL", help="low, normal or high.", rich_help_panel=_ROUTING)
+]
+DeadlineOption = Annotated[
+    float | None,
+    typer.Option(
+        "--deadline",
+        metavar="SECONDS",
+        help="Start no attempt that would end later.",
+        rich_help_panel=_ROUTING,
+    ),
+]
+WorthOption = Annotated[
+    float | None,
+    typer.Option("--worth", metavar="USD", help="What an accepted task is worth.", rich_help_panel=_ROUTING),
+]

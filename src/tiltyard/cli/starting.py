@@ -28,7 +28,10 @@ def start_run(
         warn(warning)
     with Ledger.of(project, ledger_url) as ledger:
         run_id = create_run(ledger, plan, project.root)
-        progress(f"Run {run_id}." + (" Running the gates on the base." if plan.contract.rules.gates else ""))
+        progress(
+            f"Run {run_id}, of the kind {plan.kind} ({plan.profile.kind_source})."
+            + (" Running the gates on the base." if plan.contract.rules.gates else "")
+        )
         drive_watched(ledger, run_id, record_baseline if dry_run else drive)
         run = Run.load(ledger, run_id)
         refuse_unrunnable(run.baseline)

@@ -1,6 +1,6 @@
 """The tables of tiltyard.toml."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -8,6 +8,8 @@ from tiltyard.records.base import Record
 from tiltyard.records.contract import Rules, SandboxSettings
 from tiltyard.records.providers import ModelSettings, Price, Provider
 from tiltyard.records.workers import WorkerSpec
+
+Risk = Literal["low", "normal", "high"]
 
 
 class RunSettings(Record):
@@ -38,11 +40,40 @@ class JudgeSettings(Record):
     concurrency: int = Field(default=1, ge=1, le=64)
 
 
+class KindRule(Record):
+    """Fits a task that has one of the `words`, or names a file under one of the `paths`."""
+
+    words: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    risk: Risk = "normal"
+    pin: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class RoutingSettings(Record):
+    worth: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """Dollars that an accepted task is worth."""
+    max_attempts: int = Field(default=4, ge=1)
+    track_record: int = Field(default=10, ge=1)
+    """Tasks after which a kind is routine."""
+    review_usd_per_hour: float = Field(default=60, ge=0, allow_inf_nan=False)
+    waiting_usd_per_hour: float = Field(default=0, ge=0, allow_inf_nan=False)
+    follow_up_usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """For each piece of work that an attempt leaves. By default, what the attempt itself cost."""
+    monthly_cap: float | None = Field(default=None, ge=0)
+    holdout: float = Field(default=0, ge=0, le=1)
+    """The share of tasks that go straight to the strongest worker, to measure the saving."""
+    strongest: str | None = None
+    kinds: dict[str, KindRule] = Field(default_factory=dict)
+
+
 class Settings(Record):
     workers: dict[str, WorkerSpec] = Field(default_factory=dict)
     referee: RefereeSettings = Field(default_factory=RefereeSettings)
     run: RunSettings = Field(default_factory=RunSettings)
     judge: JudgeSettings = Field(default_factory=JudgeSettings)
+    routing: RoutingSettings = Field(default_factory=RoutingSettings)
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     providers: dict[str, Provider] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
@@ -65,6 +96,6 @@ class Settings(Record):
         return ModelSettings(providers=self.providers, prices=self.prices)
 
     def harmless_part(self) -> "Settings":
-        """What may apply from a file that nobody has reviewed: it can only restrict."""
+        """What may apply from a file that nobody has reviewed: no command, URL, key or outside path."""
         referee = RefereeSettings(protect=self.referee.protect, guard=self.referee.guard)
-        return Settings(referee=referee, run=self.run)
+        return Settings(referee=referee, run=self.run, routing=self.routing)

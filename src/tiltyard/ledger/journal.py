@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from tiltyard.ledger.events import Event
+from tiltyard.ledger.run_index import spent_since
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Artifacts
 from tiltyard.records.journal import BudgetExhaustedError
@@ -26,6 +28,12 @@ class Budget:
         return self.spent_usd >= self.limit_usd - 1e-9
 
 
+def monthly_budget(ledger: Ledger, cap_usd: float) -> Budget:
+    """Against all that the ledger has recorded in this calendar month, by UTC."""
+    month = datetime.now(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return Budget("monthly cap", cap_usd, spent_since(ledger, month.timestamp()))
+
+
 class LedgerJournal:
     def __init__(
         self,
@@ -45,6 +53,10 @@ class LedgerJournal:
     @property
     def spent_usd(self) -> float:
         return sum(call.usage.cost_usd or 0.0 for call in self._finished.values())
+
+    @property
+    def dollars_left(self) -> float | None:
+        return min((budget.limit_usd - budget.spent_usd for budget in self.budgets), default=None)
 
     def refusal(self) -> str | None:
         """Why nothing more may be spent, if that is so."""

@@ -64,3 +64,14 @@ def find_run(ledger: Ledger, reference: str, *, repo: str | None = None) -> RunR
 def spent_since(ledger: Ledger, moment: float) -> float:
     query = select(func.sum(spend.c.cost_usd)).where(spend.c.at >= moment)
     return float(ledger.database.read(lambda connection: connection.scalar(query)) or 0.0)
+
+
+def children(ledger: Ledger, parent_id: str) -> list[RunRow]:
+    query = select(runs).where(runs.c.parent_id == parent_id).order_by(runs.c.seq)
+    return ledger.database.read(lambda connection: [RunRow(*row) for row in connection.execute(query)])
+
+
+def spent_under(ledger: Ledger, parent_id: str) -> float:
+    of_children = spend.join(runs, runs.c.run_id == spend.c.run_id)
+    query = select(func.sum(spend.c.cost_usd)).select_from(of_children).where(runs.c.parent_id == parent_id)
+    return float(ledger.database.read(lambda connection: connection.scalar(query)) or 0.0)

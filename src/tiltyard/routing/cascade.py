@@ -1,4 +1,4 @@
-"""From beliefs to an order of attempts: the most acceptance per dollar first, while a try is worth its cost."""
+"""An order of attempts from beliefs: most acceptance per dollar first, while a try is worth its cost."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -3,15 +3,14 @@
 from pathlib import Path
 
 from tiltyard.errors import UsageError
+from tiltyard.routing.profile import GENERAL
 from tiltyard.routing.replay import Outcome
 from tiltyard.tables.reader import read_table
 from tiltyard.tables.text import Warn, ignore
 
-DEFAULT_KIND = "general"
-
 
 def read_outcomes(path: Path, warn: Warn = ignore) -> list[Outcome]:
-    """A row with no outcome is left out. A cost that is blank or 0 is unknown, unless the worker is always free."""
+    """A row with no outcome is left out. A blank cost is unknown, and so is 0 from a worker that charges."""
     table = read_table(path, expect=["task_id", "kind", "model", "accepted", "cost_usd"], warn=warn)
     task, worker = table.require("task_id", "task"), table.require("model", "worker")
     accepted, cost = table.require("accepted", "passed", "resolved"), table.require("cost_usd", "cost")
@@ -24,9 +23,7 @@ def read_outcomes(path: Path, warn: Warn = ignore) -> list[Outcome]:
         if (flag := row.flag(accepted)) is None:
             undecided += 1
         else:
-            outcomes.append(
-                Outcome(row.text(task), row.text("kind") or DEFAULT_KIND, row.text(worker), flag, usd)
-            )
+            outcomes.append(Outcome(row.text(task), row.text("kind") or GENERAL, row.text(worker), flag, usd))
     if not outcomes:
         raise UsageError(
             "no_outcomes", f"{path} holds no outcomes.", f"Fill `{accepted}` with true or false."

@@ -85,7 +85,8 @@ class Decision:
         if refused is not None:
             return "not_worth_it", (
                 f"Another try ({self.names[refused.worker]}) would cost about ${refused.cost:.3g} for a "
-                f"{refused.chance:.0%} chance of ${self.worth:.3g}; a retry must promise {MARGIN} times its cost."
+                f"{refused.chance:.0%} chance of ${self.worth:.3g}; a retry must promise "
+                f"{MARGIN} times its cost."
             )
         if len(order) < len(self.waiting):
             return "attempt_limit", "The limit on attempts for one task is reached."

@@ -1,4 +1,4 @@
-"""The router and its baselines, run online over recorded outcomes. Only an attempted worker's result is seen."""
+"""The router and its baselines, run online over recorded outcomes. Only attempts made are revealed."""
 
 import random
 from collections.abc import Callable, Iterable, Sequence
@@ -91,7 +91,7 @@ PERFECT_GATE = Conditions()
 
 
 class Score(Record):
-    """Totals over the tasks, averaged over seeds. The shares are against always using the strongest worker."""
+    """Totals over the tasks, averaged over seeds. Shares are against always using the strongest worker."""
 
     policy: str
     accepted: float

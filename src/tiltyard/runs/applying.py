@@ -11,7 +11,7 @@ from tiltyard.records.base import printable
 from tiltyard.records.contract import Snapshot
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Applied
-from tiltyard.runs.entries import RunPlan
+from tiltyard.runs.entries import Conflicted, RunPlan
 from tiltyard.runs.session import Session, current_person
 from tiltyard.runs.state import Run
 from tiltyard.workspace import delivery
@@ -41,7 +41,7 @@ async def apply_run(
     moved = base is None or current.tree != base.tree
     with scratch_folder() as folder:
         trees = Trees(current, folder / "git")
-        target = _merged(trees, patch, session.run.run_id)
+        target = _merged(session, trees, patch, chosen)
         if target == current.tree:
             return None
         patch = trees.patch(current.tree, target)
@@ -105,6 +105,7 @@ def rebase_plan(run: Run, ledger: Ledger, project: Project, attempt: str | None)
     changes = {
         "task": printable(task),
         "kind": "rebase",
+        "profile": plan.profile.model_copy(update={"kind": "rebase", "kind_source": "given"}),
         "contract": contract,
         "tournament": False,
         "attempts": None,
@@ -112,12 +113,16 @@ def rebase_plan(run: Run, ledger: Ledger, project: Project, attempt: str | None)
     return plan.model_copy(update=changes)
 
 
-def _merged(trees: Trees, patch: bytes, run_id: str) -> str:
+def _merged(session: Session, trees: Trees, patch: bytes, attempt: Attempt) -> str:
+    run_id = session.run.run_id
     try:
         return trees.apply(patch, merge=True)
     except PatchConflictError as error:
         if trees.contains(patch):
             return trees.base.tree
+        session.record(
+            Conflicted(paths=tuple(file.path for file in attempt.findings.files if file.path in str(error)))
+        )
         raise NeedsPersonError(
             "apply_conflict",
             f"The patch conflicts with what has changed since the run, so nothing was applied: {error}",

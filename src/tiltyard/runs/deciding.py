@@ -9,6 +9,7 @@ from tiltyard.records.runs import Decision
 from tiltyard.records.usage import dollars
 from tiltyard.referee.per_test import listed
 from tiltyard.runs.choosing import choose_among
+from tiltyard.runs.entries import RouteEnded, Wave
 from tiltyard.runs.session import Session
 from tiltyard.runs.shortlist import by_rule
 
@@ -53,7 +54,10 @@ def _with_none_passed(session: Session) -> Decision:
     tally = ", ".join(
         f"{times} {status}" for status, times in Counter(each.status for each in attempts).items()
     )
-    return Decision(verdict="reject", reason=f"No attempt passed: {tally}.")
+    ended = run.latest(RouteEnded, since=Wave)
+    return Decision(
+        verdict="reject", reason=f"No attempt passed: {tally}. {ended.reason if ended else ''}".strip()
+    )
 
 
 def _warnings(session: Session) -> Iterator[str]:

@@ -31,6 +31,13 @@ class ContractOptions:
 class RunOptions(ContractOptions):
     workers: Workers = ()
     kind: str | None = None
+    needs: Sequence[str] = ()
+    risk: str | None = None
+    pin: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    deadline: float | None = None
+    """Seconds from the start, after which no attempt starts."""
+    worth: float | None = None
     text: bool = False
     """The task ends in an answer, not in a patch."""
     tournament: bool = False

@@ -9,10 +9,11 @@ from tiltyard.executors.protocol import load_executor
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Snapshot
 from tiltyard.runs.contracts import freeze_contract
+from tiltyard.runs.entrants import find_entrants
 from tiltyard.runs.entries import RunPlan
 from tiltyard.runs.judge_planning import plan_judge
 from tiltyard.runs.options import RunOptions
-from tiltyard.runs.roster import check_workers, resolve_workers
+from tiltyard.runs.roster import check_workers
 from tiltyard.workspace.sandbox import working_bubblewrap
 from tiltyard.workspace.snapshot import head_commit, take_snapshot
 
@@ -31,12 +32,14 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
     is_text = options.text or _implies_text(project, settings, options)
     if not is_text:
         head_commit(project)
-    workers = resolve_workers(options.workers, settings)
+    entrants = find_entrants(task, project, settings, options, is_text=is_text)
+    workers = entrants.workers
     warnings += check_workers(workers, settings.models, here=load_executor(options.executor).is_local)
     judge, rubric = plan_judge(project, settings, options, workers, warnings)
     contract = freeze_contract(
         project, settings, options, None if is_text else base or take_snapshot(project)
     )
+    contract = contract.model_copy(update={"timeout": min(contract.timeout, options.deadline or math.inf)})
     if options.tests_first and (is_text or not contract.visible_gates):
         fix = "Use it for a patch, with a --gate such as `pytest -q`."
         raise UsageError("no_test_gate", "--tests-first needs a gate that runs the project's tests.", fix)
@@ -44,7 +47,11 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
         warnings.append(UNCONFINED)
     return RunPlan(
         task=printable(task.strip()),
-        kind=options.kind or "general",
+        kind=entrants.profile.kind,
+        profile=entrants.profile,
+        routing=entrants.routing,
+        list_prices=entrants.list_prices,
+        deadline=options.deadline,
         workers=workers,
         contract=contract,
         models=settings.models,

@@ -1,28 +1,60 @@
 """Who goes next on a run."""
 
 import itertools
+import time
+from pathlib import Path
 
-from tiltyard.runs.entries import Reply, Wave
+from tiltyard.routing.dispatch import Dispatcher, Route
+from tiltyard.runs.entries import Reply, RouteEnded, Wave
 from tiltyard.runs.prompts import compose_prompt
+from tiltyard.runs.reverts import notice_reverts
 from tiltyard.runs.session import Order, Session
 
 
 def start_next_wave(session: Session) -> bool:
     """False when no further attempt is called for."""
-    run, plan = session.run, session.run.plan
-    names = [worker.name for worker in plan.workers]
-    if any(attempt.status in ("passed", "asked") for attempt in run.round) or session.journal.refusal():
+    run = session.run
+    if any(attempt.status == "asked" for attempt in run.round) or session.journal.refusal():
         return False
-    if plan.tournament:
-        if run.entries(Wave, since=Reply):
-            return False
-        chosen = list(itertools.islice(itertools.cycle(names), plan.attempts or len(names)))
-        reason = "A tournament, as asked."
-    else:
-        tried = {attempt.worker for attempt in run.round}
-        chosen = [name for name in names if name not in tried][:1]
-        reason = "The next worker in turn."
-    if chosen:
+    route = _as_asked(session) if run.plan.tournament else _routed(session)
+    if route.workers:
         prompt = compose_prompt(run, session.ledger)
-        session.start_wave([Order(name, prompt, run.builds_on) for name in chosen], reason)
-    return bool(chosen)
+        orders = [Order(name, prompt, run.builds_on) for name in route.workers]
+        session.start_wave(orders, route.reason, purpose=route.purpose)
+    elif route.reason:
+        session.record(RouteEnded(reason=route.reason))
+    return bool(route.workers)
+
+
+def _as_asked(session: Session) -> Route:
+    plan = session.run.plan
+    if session.run.entries(Wave, since=Reply):
+        return Route(workers=(), reason="")
+    names = itertools.cycle(worker.name for worker in plan.workers)
+    field = tuple(itertools.islice(names, plan.attempts or len(plan.workers)))
+    return Route(workers=field, purpose="tournament", reason="A tournament, as asked.")
+
+
+def _routed(session: Session) -> Route:
+    run, plan, now = session.run, session.run.plan, time.time()
+    has_passed = any(attempt.status == "passed" for attempt in run.round)
+    if has_passed and run.entries(Reply):
+        # A person has steered this round, so it needs no panel.
+        return Route(workers=(), reason="")
+    if not run.attempts and run.started.parent_id is None:
+        notice_reverts(session.ledger, Path(run.started.repo))
+    began = next(event.at for event in reversed(run.events) if event.holds(Reply) or event is run.events[0])
+    return Dispatcher(
+        task=plan.task,
+        profile=plan.profile.model_copy(update={"kind": run.kind}),
+        settings=plan.routing,
+        experience=session.venue.memory.recall(),
+        list_prices={worker.name: plan.list_prices.get(worker.name) for worker in plan.workers},
+        versions={worker.name: worker.version for worker in plan.workers},
+        repo=run.started.repo,
+        now=now,
+        weak_gate=plan.contract.base is not None and run.baseline.weak and not plan.contract.frozen_tests,
+        attempts=run.round,
+        dollars_left=session.journal.dollars_left,
+        seconds_left=plan.deadline and began + plan.deadline - now,
+    ).route()

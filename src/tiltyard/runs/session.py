@@ -5,19 +5,23 @@ import getpass
 import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from tiltyard.attempts.job import Evidence, Job, R
 from tiltyard.executors.protocol import Executor, open_executor
-from tiltyard.ledger.journal import Budget, LedgerJournal
+from tiltyard.ledger.journal import Budget, LedgerJournal, monthly_budget
 from tiltyard.ledger.run_index import new_run_id
 from tiltyard.ledger.run_lock import driving
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Artifacts, Entry, printable
 from tiltyard.records.journal import ScopedJournal
 from tiltyard.records.runs import RunStarted
+from tiltyard.routing.dispatch import Purpose
+from tiltyard.routing.memory import Memory
 from tiltyard.runs.entries import RunPlan, Start, Wave
 from tiltyard.runs.state import Run
+from tiltyard.runs.teaching import append_and_teach
 from tiltyard.workspace.git import Git
 
 
@@ -41,6 +45,10 @@ class Venue:
     """By default, the one that each run's plan names."""
     budgets: Sequence[Budget] = ()
 
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(self.ledger)
+
 
 @dataclass(frozen=True)
 class Order:
@@ -57,14 +65,15 @@ class Session:
         self.journal = self._open_journal()
 
     def record(self, *entries: Entry, files: dict[str, bytes] | None = None) -> None:
-        self.ledger.append(self.run.run_id, *entries, files=files)
-        self.run.refresh(self.ledger)
+        append_and_teach(self.ledger, self.run, *entries, files=files)
         if any(isinstance(entry, RunPlan) for entry in entries):
             self.journal = self._open_journal()
         for entry in entries:
             self.venue.watcher.recorded(self.run, entry)
 
-    def start_wave(self, orders: Sequence[Order], reason: str, *, after: Sequence[Entry] = ()) -> None:
+    def start_wave(
+        self, orders: Sequence[Order], reason: str, *, purpose: Purpose = "asked", after: Sequence[Entry] = ()
+    ) -> None:
         """`after` are stored first, in the same transaction."""
         files, taken = Artifacts(), sum(len(wave.starts) for wave in self.run.entries(Wave))
         starts = tuple(
@@ -76,7 +85,7 @@ class Session:
             )
             for number, each in enumerate(orders, taken + 1)
         )
-        self.record(*after, Wave(starts=starts, reason=reason), files=files)
+        self.record(*after, Wave(starts=starts, reason=reason, purpose=purpose), files=files)
 
     async def execute(self, job: Job[R], scope: str) -> Evidence[R]:
         return await self.executor.execute(job, ScopedJournal(self.journal, scope))
@@ -86,19 +95,29 @@ class Session:
         return self.ledger.artifact(output_id) if output_id else b""
 
     def _open_journal(self) -> LedgerJournal:
+        cap = self.run.plan.routing.monthly_cap
         return LedgerJournal(
             self.ledger,
             self.run.run_id,
             budget_usd=self.run.plan.budget_usd,
-            shared_budgets=self.venue.budgets,
+            shared_budgets=[
+                *self.venue.budgets,
+                *([] if cap is None else [monthly_budget(self.ledger, cap)]),
+            ],
             on_note=self.venue.watcher.noted,
         )
 
 
 def create_run(
-    ledger: Ledger, plan: RunPlan, repo: Path, *, parent_id: str | None = None, person: str | None = None
+    ledger: Ledger,
+    plan: RunPlan,
+    repo: Path,
+    *,
+    parent_id: str | None = None,
+    person: str | None = None,
+    run_id: str | None = None,
 ) -> str:
-    run_id, person = new_run_id(), person or current_person(repo)
+    run_id, person = run_id or new_run_id(), person or current_person(repo)
     started = RunStarted(
         task=plan.task, kind=plan.kind, repo=printable(str(repo)), person=person, parent_id=parent_id
     )

@@ -48,6 +48,7 @@ async def _attempt(session: Session, start: Start) -> None:
         contract=plan.contract,
         baseline=session.run.baseline,
         models=plan.models,
+        capabilities=plan.profile.needs,
         start_patch=session.output_of(start.builds_on) if start.builds_on else approved_tests,
     )
     with contextlib.suppress(BudgetExhaustedError):

@@ -1,1 +1,1 @@
-"""Batches of tasks, written or mined from history."""
+"""Many tasks at once: mining them from history, and running them as a batch."""

@@ -1,11 +1,23 @@
 """`tiltyard replay`: what the router would have done with outcomes that are already known."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tiltyard.cli.output import ROUTE_PANEL, JsonOption, print_json, progress, warn
+from tiltyard.cli.output import (
+    ROUTE_PANEL,
+    JsonOption,
+    LedgerOption,
+    print_json,
+    progress,
+    say,
+    say_next,
+    warn,
+)
+
+if TYPE_CHECKING:
+    from tiltyard.routing.replay import Outcome
 
 app = typer.Typer()
 
@@ -24,6 +36,10 @@ def replay(
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Shuffles to average over.")] = 5,
     first: Annotated[int | None, typer.Option(min=1, help="Stop each shuffle after this many tasks.")] = None,
+    as_prior: Annotated[
+        bool, typer.Option("--import", help="Teach the outcomes to the ledger's router instead.")
+    ] = False,
+    ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run the router and its baselines over recorded outcomes. Spends nothing."""
@@ -31,10 +47,30 @@ def replay(
     from tiltyard.routing import replay as replaying
     from tiltyard.routing.outcomes import read_outcomes
 
-    pool = replaying.Pool.of(read_outcomes(file, warn), workers or ())
+    outcomes = read_outcomes(file, warn)
+    if as_prior:
+        _import([each for each in outcomes if not workers or each.worker in workers], ledger, as_json)
+        return
+    pool = replaying.Pool.of(outcomes, workers or ())
     progress(f"Replaying {len(pool.tasks):,} tasks with {len(pool.workers)} workers.")
     result = replaying.replay(pool, worth=worth, seeds=seeds, first=first)
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:
         show_replay(result)
+
+
+def _import(outcomes: list["Outcome"], ledger_url: str | None, as_json: bool) -> None:
+    from tiltyard.config.project import Project
+    from tiltyard.ledger.store import Ledger
+    from tiltyard.routing.memory import import_outcomes
+
+    with Ledger.of(Project.find(), ledger_url) as ledger:
+        imported = import_outcomes(ledger, outcomes)
+    if as_json:
+        print_json({"imported": imported, "already_known": len(outcomes) - imported})
+    else:
+        say(
+            f"Imported {imported:,} of {len(outcomes):,} outcomes. They count for the workers of the same names."
+        )
+        say_next("tiltyard policy")

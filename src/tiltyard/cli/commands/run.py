@@ -19,7 +19,13 @@ def run(
     attempts: Annotated[
         int | None, typer.Option(metavar="N", help="Race this many attempts, with the workers in rotation.")
     ] = None,
-    kind: Annotated[str | None, typer.Option(help="The kind of task, such as `bugfix`.")] = None,
+    kind: flags.KindOption = None,
+    needs: flags.NeedsOption = None,
+    risk: flags.RiskOption = None,
+    pin: flags.PinOption = None,
+    exclude: flags.ExcludeOption = None,
+    deadline: flags.DeadlineOption = None,
+    worth: flags.WorthOption = None,
     text: Annotated[bool, typer.Option("--text", help="The task ends in an answer, not a patch.")] = False,
     judge: Annotated[
         str | None, typer.Option(metavar="SPEC", help="Who ranks the attempts that pass.")
@@ -66,6 +72,12 @@ def run(
         tournament=tournament,
         attempts=attempts,
         kind=kind,
+        needs=needs or (),
+        risk=risk,
+        pin=pin or (),
+        exclude=exclude or (),
+        deadline=deadline,
+        worth=worth,
         text=text,
         judge=judge,
         rubric=rubric,

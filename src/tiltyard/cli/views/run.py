@@ -11,6 +11,7 @@ from tiltyard.records.evidence import Attempt, Status
 from tiltyard.records.runs import Applied, Decision, RunReopened
 from tiltyard.records.usage import Usage, dollars
 from tiltyard.referee.per_test import listed
+from tiltyard.runs.entries import Wave
 from tiltyard.runs.state import Run
 
 STATUS_MARKS: dict[Status, tuple[str, str]] = {
@@ -25,7 +26,9 @@ _REASON_CHARACTERS = 400
 
 
 def show_run(run: Run, ledger: Ledger, *, with_next: bool = True) -> None:
-    say(f"Run {run.run_id} ({run.plan.kind}): {run.plan.task.splitlines()[0][:100]}", "bold")
+    say(f"Run {run.run_id} ({run.kind}): {run.plan.task.splitlines()[0][:100]}", "bold")
+    for wave in run.entries(Wave):
+        say(wave.reason, "dim")
     if run.attempts:
         _show_attempts(run)
     for start in run.pending:

@@ -1,0 +1,65 @@
+"""A batch of tasks."""
+
+import asyncio
+from pathlib import Path
+
+import typer
+
+from tiltyard.cli.output import can_prompt, finish, print_json, progress, say_next, warn
+from tiltyard.cli.sessions import NamedRun
+from tiltyard.cli.views.batch import describe_estimate, show_batch
+from tiltyard.cli.views.progress_bar import progress_bar
+from tiltyard.config.project import Project
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.runs import EXIT_CODES
+from tiltyard.runs.options import RunOptions
+from tiltyard.runs.planning import check_budget, plan_run
+from tiltyard.runs.session import Venue
+from tiltyard.suites.batch import create_batch, drive_batch
+from tiltyard.suites.estimate import estimate_batch
+from tiltyard.suites.summary import BatchSummary, summarise_batch
+from tiltyard.suites.tasks import read_tasks
+
+
+def start(
+    file: Path, options: RunOptions, ledger_url: str | None, *, as_json: bool, dry_run: bool, confirm: bool
+) -> None:
+    project, tasks = Project.find(), read_tasks(file, warn)
+    template = plan_run("A batch", project, options)
+    for warning in template.warnings:
+        warn(warning)
+    with Ledger.of(project, ledger_url) as ledger:
+        venue = Venue(ledger)
+        estimate = estimate_batch(project, template, tasks, venue.memory.recall(), options.kind)
+        progress(describe_estimate(estimate), "")
+        if dry_run:
+            print_json(estimate.model_dump(mode="json")) if as_json else say_next(
+                "the same, without --dry-run"
+            )
+            return
+        if confirm and can_prompt(as_json):
+            typer.confirm("Start?", default=True, abort=True)
+        batch_id = create_batch(ledger, project, template, tasks, title=str(file), kind=options.kind)
+        progress(f"Batch {batch_id}.")
+        _drive(venue, batch_id, None, as_json)
+
+
+def show(named: NamedRun, as_json: bool) -> None:
+    _print(summarise_batch(named.ledger, named.row.run_id), as_json)
+
+
+def resume(named: NamedRun, as_json: bool, *, budget: float | None, retry: bool) -> None:
+    check_budget(budget)
+    _drive(Venue(named.ledger), named.row.run_id, budget, as_json, retry=retry)
+
+
+def _drive(venue: Venue, batch_id: str, budget: float | None, as_json: bool, *, retry: bool = False) -> None:
+    with progress_bar("tasks") as advance:
+        asyncio.run(drive_batch(venue, batch_id, budget=budget, retry=retry, on_progress=advance))
+    summary = summarise_batch(venue.ledger, batch_id)
+    _print(summary, as_json)
+    finish(EXIT_CODES[summary.decision])
+
+
+def _print(summary: BatchSummary, as_json: bool) -> None:
+    print_json(summary.model_dump(mode="json")) if as_json else show_batch(summary)

@@ -1,0 +1,41 @@
+"""Costs in the terminal."""
+
+from tiltyard.cli.output import console, new_table, plain, say, say_next
+from tiltyard.records.usage import dollars
+from tiltyard.runs.costs import RESULTS, CostRow, Costs
+from tiltyard.runs.saving import Saving
+
+
+def show_costs(costs: Costs) -> None:
+    table = new_table(costs.by, "runs", "spent", *(f"per {result.replace('_', ' ')}" for result in RESULTS))
+    for row in (*costs.rows, costs.total):
+        spent = ("at least " if row.unpriced_calls else "") + dollars(row.cost_usd)
+        cells = (row.name, f"{row.runs:,}", spent, *(_cost_per(row, result) for result in RESULTS))
+        table.add_row(*(plain(cell, "bold" if row is costs.total else "") for cell in cells))
+    console().print(table)
+    total = costs.total
+    say(
+        f"Of that, judging took {dollars(total.judging_usd)} and exploration {dollars(total.exploration_usd)}."
+    )
+    if total.unpriced_calls:
+        say(f"Calls with an unknown cost: {total.unpriced_calls:,}.")
+    if total.review_minutes:
+        say(f"Review took {total.review_minutes:,.0f} minutes, which these dollars do not include.")
+    if costs.saving:
+        say(_saving(costs.saving))
+    say_next("tiltyard policy")
+
+
+def _cost_per(row: CostRow, result: str) -> str:
+    return f"{dollars(row.cost_per[result])} ({row.counts[result]:,})" if row.counts[result] else "-"
+
+
+def _saving(saving: Saving) -> str:
+    basis = (
+        f"Measured on {saving.holdout_tasks} holdout tasks" if saving.basis == "measured" else "An estimate"
+    )
+    change = f"{abs(saving.share_saved):.0%} {'less' if saving.share_saved >= 0 else 'more'}"
+    return (
+        f"{basis}: routed tasks cost {change} than always using {saving.strongest}, and "
+        f"{saving.accepted_share:.0%} were admitted against its {saving.strongest_accepted_share:.0%}."
+    )

@@ -1,0 +1,40 @@
+"""Mined tasks as they are found: written to their file at once, and reported."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tiltyard.cli.output import print_json, progress, say, say_next
+from tiltyard.suites.mining import Mined
+from tiltyard.suites.tasks import SuiteTask
+from tiltyard.tables.writer import write_file
+
+
+@dataclass
+class MiningLog:
+    path: Path
+    tasks: list[SuiteTask] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def add(self, mined: Mined) -> None:
+        commit, subject = mined.commit.id[:12], mined.commit.message.partition("\n")[0][:60]
+        if mined.task is None:
+            self.skipped[commit] = mined.why_not
+            progress(f"- {commit} {subject}: {mined.why_not[:200]}")
+            return
+        self.tasks.append(mined.task)
+        write_file(
+            self.path, "".join(f"{task.model_dump_json(exclude_defaults=True)}\n" for task in self.tasks)
+        )
+        progress(f"✓ {commit} {subject}", "green")
+
+    def conclude(self, as_json: bool) -> None:
+        if as_json:
+            tasks = [task.model_dump(mode="json") for task in self.tasks]
+            print_json({"path": str(self.path) if tasks else None, "tasks": tasks, "skipped": self.skipped})
+        elif self.tasks:
+            say(f"Wrote {len(self.tasks)} tasks to {self.path}. Commits that made none: {len(self.skipped)}.")
+            say_next(f"tiltyard batch {shlex.quote(str(self.path))} --every-worker")
+        else:
+            say(f"No task was found. Commits that change both code and tests: {len(self.skipped)}.")
+            say_next("tiltyard mine --commits 5000")

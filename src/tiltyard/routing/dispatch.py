@@ -1,0 +1,176 @@
+"""Who goes next on a live task: the router's choice, within the task's constraints. Pure."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from tiltyard.config.settings import RoutingSettings
+from tiltyard.records.base import Record, fingerprint
+from tiltyard.records.evidence import Attempt
+from tiltyard.routing import boundary
+from tiltyard.routing.experience import Experience
+from tiltyard.routing.explanations import Plan
+from tiltyard.routing.profile import Profile
+from tiltyard.routing.router import Router
+
+Purpose = Literal["routed", "exploring", "tournament", "holdout", "asked"]
+"""`asked` is for attempts that a person called for."""
+
+
+class Route(Record):
+    workers: tuple[str, ...]
+    """Several is a tournament, and none is "stop"."""
+    purpose: Purpose = "routed"
+    reason: str
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    task: str
+    profile: Profile
+    settings: RoutingSettings
+    experience: Experience
+    list_prices: Mapping[str, float | None]
+    """By worker, in the order listed."""
+    versions: Mapping[str, str]
+    repo: str
+    now: float
+    weak_gate: bool = False
+    attempts: Sequence[Attempt] = ()
+    dollars_left: float | None = None
+    seconds_left: float | None = None
+
+    def route(self) -> Route:
+        if passed := [attempt for attempt in self.attempts if attempt.status == "passed"]:
+            return self._panel(passed)
+        if self.attempts and self.seconds_left is not None and self.seconds_left <= 0:
+            return Route(workers=(), reason="The deadline has passed.")
+        if not self.attempts and (strongest := self._holdout()):
+            return Route(
+                workers=(strongest,), purpose="holdout", reason="A holdout task, sent to the strongest."
+            )
+        order = self._order()
+        if not order:
+            return Route(workers=(), reason=self.plan.stop_reason)
+        if (reasons := self._tournament_reasons()) and (field := self._field(order)):
+            return Route(workers=field, purpose="tournament", reason=f"A tournament: {'; '.join(reasons)}.")
+        return self._alone(order[0])
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.router.plan(self._task_id, self.profile.kind, eligible=self._eligible)
+
+    @cached_property
+    def passed_over(self) -> dict[str, str]:
+        """Why, by worker. Nobody is passed over at the start if that would leave no one."""
+        pace = self.experience.seconds.get(self.profile.kind, {})
+        reasons = {}
+        for worker in self.list_prices:
+            if self.experience.down_until.get(worker, 0) > self.now:
+                reasons[worker] = "its provider was down, or out of quota, a moment ago"
+            elif self.seconds_left is not None and pace.get(worker, 0) > self.seconds_left:
+                reasons[worker] = f"it takes about {pace[worker]:.0f} s, which is past the deadline"
+        return reasons if self.attempts or len(reasons) < len(self.list_prices) else {}
+
+    @cached_property
+    def router(self) -> Router:
+        router = self.experience.router(self.list_prices, self.versions, self.settings)
+        for attempt in self.attempts:
+            if attempt.status in ("failed", "disqualified"):
+                router.observe(
+                    self._task_id,
+                    self.profile.kind,
+                    attempt.worker,
+                    accepted=False,
+                    cost_usd=attempt.cost_usd,
+                )
+            else:
+                router.skip(self._task_id, attempt.worker)
+        return router
+
+    @cached_property
+    def _task_id(self) -> str:
+        """The same for `route` and the run that follows it, and new for each run after that."""
+        return fingerprint([self.task, self.experience.position])
+
+    @property
+    def _eligible(self) -> list[str]:
+        return [worker for worker in self.list_prices if worker not in self.passed_over]
+
+    @property
+    def _untried(self) -> list[str]:
+        tried = {attempt.worker for attempt in self.attempts}
+        return [worker for worker in self._eligible if worker not in tried]
+
+    def _is_stranger(self, worker: str) -> bool:
+        return self.list_prices[worker] is None and worker not in self.experience.list_prices
+
+    def _order(self) -> list[str]:
+        strangers = [worker for worker in self._untried if self._is_stranger(worker)]
+        # With no price and no record to go by, the user's own order is the only evidence there is.
+        if len(strangers) == len(self._untried) and self.settings.worth is None:
+            return strangers if self.plan.stop != "attempt_limit" or self.plan.next else []
+        order = [step.worker for step in self.plan.steps] if self.plan.next else []
+        askers = self.experience.useful_questions
+        if not self.attempts and boundary.is_unclear(self.profile, self.weak_gate):
+            best = max(self._untried, key=lambda worker: askers.get(worker, 0))
+            order = list(dict.fromkeys([best, *order])) if askers.get(best) else order
+        return order
+
+    def _tournament_reasons(self) -> list[str]:
+        if self.attempts:
+            return (
+                ["earlier workers failed in different ways"]
+                if boundary.fail_differently(self.attempts)
+                else []
+            )
+        reasons = boundary.opening_reasons(
+            self.profile, self.router, self.experience, repo=self.repo, weak_gate=self.weak_gate, now=self.now
+        )
+        unsure = f"{self.profile.kind} is still a new kind, and it is unclear who should go first"
+        return list(reasons) or ([unsure] if self.plan.duel_reason else [])
+
+    def _field(self, order: Sequence[str]) -> tuple[str, ...]:
+        """Two contestants, or none. A retry must pay its way, and no tournament may overrun a budget."""
+        field = tuple(dict.fromkeys([*order, *(() if self.attempts else self._by_strength())]))[:2]
+        costs = {belief.worker: belief.cost_usd for belief in self.router.beliefs(self.profile.kind)}
+        if self.dollars_left is not None and (
+            any(map(self._is_stranger, field)) or sum(costs[worker] for worker in field) > self.dollars_left
+        ):
+            return ()
+        return field if len(field) > 1 and self.settings.max_attempts > 1 else ()
+
+    def _alone(self, worker: str) -> Route:
+        step = next((step for step in self.plan.steps if step.worker == worker), None)
+        if step is None or self._is_stranger(worker):
+            return Route(
+                workers=(worker,), purpose="exploring", reason=f"{worker} is next, and has no record yet."
+            )
+        odds = f"a {step.p_accept:.0%} chance for about ${step.cost_usd:.3g}"
+        if self.attempts:
+            return Route(workers=(worker,), reason=f"Escalating to {worker}: {odds}.")
+        if self.router.usual_plan(self.profile.kind, eligible=self._eligible).next != (worker,):
+            return Route(workers=(worker,), purpose="exploring", reason=f"Exploring {worker}: {odds}.")
+        return Route(workers=(worker,), reason=f"{worker} is the cheapest likely to pass: {odds}.")
+
+    def _panel(self, passed: Sequence[Attempt]) -> Route:
+        changes = boundary.breaking_changes(passed[0])
+        is_only_view = len(passed) == 1 and passed[0] is self.attempts[-1]
+        if changes and is_only_view and (rivals := self._by_strength()[:1]):
+            reason = f"A panel: the patch changes the public API ({changes[0]})."
+            return Route(workers=tuple(rivals), purpose="tournament", reason=reason)
+        return Route(workers=(), reason="An attempt passed.")
+
+    def _by_strength(self) -> list[str]:
+        beliefs = [
+            belief for belief in self.router.beliefs(self.profile.kind) if belief.worker in self._untried
+        ]
+        return [belief.worker for belief in sorted(beliefs, key=lambda belief: -belief.p_accept)]
+
+    def _holdout(self) -> str | None:
+        if random.Random(f"{self._task_id}{self.now}").random() >= self.settings.holdout:
+            return None
+        named = self.settings.strongest
+        return named if named in self._eligible else self._by_strength()[0]

@@ -1,0 +1,68 @@
+"""What the router would do. Nothing is run or spent, so the settings need no trust."""
+
+import time
+
+from tiltyard.config.project import Project
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.base import Record
+from tiltyard.routing.dispatch import Dispatcher, Route
+from tiltyard.routing.explanations import Plan
+from tiltyard.routing.memory import Memory
+from tiltyard.routing.policy import Policy, describe_policy
+from tiltyard.routing.profile import Profile
+from tiltyard.runs.entrants import find_entrants
+from tiltyard.runs.options import RunOptions
+from tiltyard.runs.reverts import notice_reverts
+from tiltyard.runs.roster import resolve_workers
+from tiltyard.workers.detect import list_price
+
+
+class RoutePreview(Record):
+    kind: str
+    first: Route
+    plan: Plan
+    profile: Profile
+    passed_over: dict[str, str]
+
+
+def preview_route(task: str, project: Project, ledger: Ledger, options: RunOptions) -> RoutePreview:
+    """It takes the gates to be strong, since finding out would mean running them."""
+    settings = project.settings(trust=True)
+    entrants = find_entrants(task, project, settings, options, is_text=options.text)
+    notice_reverts(ledger, project.root)
+    dispatcher = Dispatcher(
+        task=task.strip(),
+        profile=entrants.profile,
+        settings=entrants.routing,
+        experience=Memory(ledger).recall(),
+        list_prices=entrants.list_prices,
+        versions={worker.name: worker.version for worker in entrants.workers},
+        repo=str(project.root),
+        now=time.time(),
+        dollars_left=settings.run.budget,
+        seconds_left=options.deadline,
+    )
+    return RoutePreview(
+        kind=entrants.profile.kind,
+        first=dispatcher.route(),
+        plan=dispatcher.plan,
+        profile=entrants.profile,
+        passed_over=dispatcher.passed_over,
+    )
+
+
+def current_policy(project: Project, ledger: Ledger, options: RunOptions) -> Policy:
+    """Over the workers given or configured; with neither, over all that the ledger knows."""
+    settings = project.settings(trust=True)
+    notice_reverts(ledger, project.root)
+    experience = Memory(ledger).recall()
+    if not experience.beliefs:
+        return Policy(worth=None, worth_reason="no cost is known yet", kinds=())
+    workers = resolve_workers(options.workers, settings) if options.workers or settings.workers else ()
+    prices = {
+        worker.name: list_price(worker, settings.models) for worker in workers
+    } or experience.list_prices
+    routing = settings.routing.model_copy(update={"worth": options.worth or settings.routing.worth})
+    return describe_policy(
+        experience.router(prices, {each.name: each.version for each in workers}, routing), experience
+    )

@@ -1,0 +1,115 @@
+"""What a run has to teach the router: the whole of each attempt, and what people made of it."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.base import Entry
+from tiltyard.records.evidence import Attempt
+from tiltyard.records.judging import Approval, Ranked
+from tiltyard.records.panels import Panel
+from tiltyard.records.runs import Applied, Decision
+from tiltyard.routing.boundary import place
+from tiltyard.routing.lessons import Lesson, Taught
+from tiltyard.runs.entries import Conflicted, Feedback, RunPlan
+from tiltyard.runs.state import Run
+
+CORRECTION_MINUTES = 10
+"""Charged for a correction whose time was not given."""
+OUTAGE_SECONDS = {"quota": 3600, "auth": 300, "rate_limit": 300, "server": 300, "network": 300}
+
+
+def append_and_teach(
+    ledger: Ledger, run: Run, *entries: Entry, files: Mapping[str, bytes] | None = None
+) -> None:
+    """Store entries with the lessons that follow from them, all or none."""
+    lessons: tuple[Lesson, ...] = ()
+    if any(isinstance(entry, Decision | Applied | Feedback | Conflicted) for entry in entries):
+        known = {lesson.key for taught in run.entries(Taught) for lesson in taught.lessons}
+        lessons = tuple(lesson for lesson in _lessons(run.including(entries)) if lesson.key not in known)
+    ledger.append(run.run_id, *entries, *([Taught(lessons=lessons)] if lessons else []), files=files)
+    run.refresh(ledger)
+
+
+def _lessons(run: Run) -> Iterator[Lesson]:
+    for attempt in run.attempts:
+        yield from _from_attempt(run, attempt)
+    for ranked in run.entries(Ranked):
+        ranking = tuple(run.attempt(name).worker for name in ranked.order)
+        if len(set(ranking)) > 1:
+            yield Lesson(
+                key=f"ranked/{'-'.join(ranked.attempt_ids)}",
+                topic="preference",
+                kind=run.kind,
+                ranking=ranking,
+            )
+    disputed = [
+        path
+        for panel in run.entries(Panel)
+        if len(panel.camps) > 1
+        for camp in panel.camps
+        for path in camp.files
+    ]
+    if paths := sorted({*disputed, *(path for each in run.entries(Conflicted) for path in each.paths)}):
+        places = tuple(place(run.started.repo, path) for path in paths)
+        yield Lesson(key=f"conflict/{len(places)}", topic="conflict", kind=run.kind, paths=places)
+
+
+def _from_attempt(run: Run, attempt: Attempt) -> Iterator[Lesson]:
+    plan, name = run.plan, attempt.attempt_id
+    lesson = partial(
+        Lesson,
+        kind=run.kind,
+        task_id=run.run_id,
+        worker=attempt.worker,
+        list_price=plan.list_prices.get(attempt.worker),
+    )
+    feedback = [each for each in run.entries(Feedback) if each.attempt_id == name]
+    if attempt.status == "invalid" and attempt.fault and attempt.fault.kind in OUTAGE_SECONDS:
+        yield lesson(key=f"{name}/outage", topic="outage", seconds=OUTAGE_SECONDS[attempt.fault.kind])
+    if attempt.question and any(each.question_helped for each in run.entries(Feedback)):
+        yield lesson(key=f"{name}/question", topic="question")
+    if (accepted := _is_accepted(run, attempt, feedback)) is not None:
+        yield lesson(
+            key=f"{name}/{'accepted' if accepted else 'failed'}",
+            topic="outcome",
+            version=attempt.worker_version,
+            accepted=accepted,
+            cost_usd=attempt.cost_usd,
+            seconds=attempt.seconds,
+        )
+        yield from (
+            lesson(key=f"{name}/{why}", topic="charge", cost_usd=usd)
+            for why, usd in _debts(plan, attempt)
+            if usd
+        )
+    if accepted and any(each.review in ("rejected", "reverted") for each in feedback):
+        yield lesson(key=f"{name}/overturned", topic="overturn")
+    for number, each in enumerate(feedback):
+        minutes = CORRECTION_MINUTES if each.minutes is None and each.review == "corrected" else each.minutes
+        if usd := (minutes or 0) / 60 * plan.routing.review_usd_per_hour:
+            yield lesson(key=f"{name}/review{number}", topic="charge", cost_usd=usd)
+
+
+def _is_accepted(run: Run, attempt: Attempt, feedback: list[Feedback]) -> bool | None:
+    """None where the attempt says nothing yet of its worker: it asked, awaits a person, or was invalid."""
+    if attempt.status != "passed":
+        return False if attempt.status in ("failed", "disqualified") else None
+    taken = {each.winner_attempt_id for each in run.entries(Decision)} | {
+        each.attempt_id for each in run.entries(Applied)
+    }
+    approvals = [each.approved for each in run.entries(Approval) if each.attempt_id == attempt.attempt_id]
+    reviews = [each.review for each in feedback if each.review]
+    if not run.is_unproven(attempt) or attempt.attempt_id in taken or any(approvals):
+        return True
+    if reviews:
+        return reviews[0] != "rejected"
+    return False if run.decision == "reject" else None
+
+
+def _debts(plan: RunPlan, attempt: Attempt) -> Iterator[tuple[str, float]]:
+    prices = plan.routing
+    yield "waiting", attempt.seconds / 3600 * prices.waiting_usd_per_hour
+    if attempt.status == "passed":
+        each = attempt.cost_usd or 0.0 if prices.follow_up_usd is None else prices.follow_up_usd
+        yield "follow_ups", len(attempt.follow_ups) * each

@@ -1,0 +1,203 @@
+"""A batch: each task is an ordinary run, and all share one budget and one router."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import TypeAdapter
+
+from tiltyard.attempts.job import Evidence
+from tiltyard.attempts.refereeing import BaselineJob
+from tiltyard.config.project import Project
+from tiltyard.config.settings import RefereeSettings, Settings
+from tiltyard.executors.protocol import open_executor
+from tiltyard.ledger.journal import Budget
+from tiltyard.ledger.run_index import children, new_run_id, spent_under
+from tiltyard.ledger.run_lock import driving
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.base import Artifacts, Entry, printable
+from tiltyard.records.evidence import Baseline
+from tiltyard.records.runs import Decision, RunReopened, RunStarted
+from tiltyard.records.usage import dollars
+from tiltyard.runs.entrants import Entrants, find_entrants
+from tiltyard.runs.entries import RunPlan
+from tiltyard.runs.options import RunOptions
+from tiltyard.runs.replies import resume
+from tiltyard.runs.reverts import notice_reverts
+from tiltyard.runs.session import Session, Venue, create_run, current_person, open_session
+from tiltyard.runs.state import Run
+from tiltyard.runs.waves import gather_limited
+from tiltyard.suites.task_contracts import task_contract
+from tiltyard.suites.tasks import SuiteTask
+
+_TASKS = TypeAdapter(list[SuiteTask])
+
+
+class BatchPlan(Entry):
+    entry_type: ClassVar[str] = "batch.planned"
+
+    template: RunPlan
+    """Its budget and concurrency are the whole batch's, and its `tournament` means every worker."""
+    tasks_id: str
+    kind: str | None = None
+
+    def tasks(self, ledger: Ledger) -> list[SuiteTask]:
+        return _TASKS.validate_json(ledger.artifact(self.tasks_id))
+
+
+def create_batch(
+    ledger: Ledger,
+    project: Project,
+    template: RunPlan,
+    tasks: Sequence[SuiteTask],
+    *,
+    title: str,
+    kind: str | None = None,
+) -> str:
+    run_id, files = new_run_id(), Artifacts()
+    plan = BatchPlan(
+        template=template, tasks_id=files.add(_TASKS.dump_json(list(tasks), exclude_defaults=True)), kind=kind
+    )
+    started = RunStarted(
+        mode="batch",
+        task=printable(title),
+        kind="batch",
+        repo=printable(str(project.root)),
+        person=current_person(project.root),
+    )
+    ledger.append(run_id, started, plan, files=files)
+    return run_id
+
+
+def entrants_for(task: SuiteTask, project: Project, template: RunPlan, kind: str | None) -> Entrants:
+    settings = Settings(
+        routing=template.routing,
+        referee=RefereeSettings(public_api=template.contract.rules.public_api),
+        providers=template.models.providers,
+        prices=template.models.prices,
+    )
+    options = RunOptions(workers=template.workers, kind=task.kind or kind, needs=task.needs, risk=task.risk)
+    return find_entrants(task.task, project, settings, options, is_text=template.contract.base is None)
+
+
+def child_id(batch_id: str, number: int) -> str:
+    return f"{batch_id}.{number}"
+
+
+async def drive_batch(
+    venue: Venue,
+    batch_id: str,
+    *,
+    budget: float | None = None,
+    retry: bool = False,
+    on_progress: Callable[[int, int], object] | None = None,
+) -> None:
+    """Run whatever is unfinished. `on_progress` gets the number of tasks done, and of all tasks."""
+    ledger = venue.ledger
+    with driving(ledger, batch_id):
+        batch = Run.load(ledger, batch_id)
+        plan = batch.entries(BatchPlan)[-1]
+        if batch.ruling and not retry and (budget is None or batch.ruling.needs != "budget"):
+            return
+        if budget is not None:
+            plan = plan.model_copy(
+                update={"template": plan.template.model_copy(update={"budget_usd": budget})}
+            )
+        if batch.ruling or budget is not None:
+            ledger.append(batch_id, RunReopened(why="a resume"), plan)
+        limit = plan.template.budget_usd
+        budgets = [] if limit is None else [Budget("batch's budget", limit, spent_under(ledger, batch_id))]
+        notice_reverts(ledger, Path(batch.started.repo))
+        async with open_executor(plan.template.executor) as executor:
+            runner = _Runner(replace(venue, executor=executor, budgets=budgets), batch, plan, on_progress)
+            ledger.append(batch_id, await runner.run_all(retry))
+
+
+class _Runner:
+    def __init__(
+        self, venue: Venue, batch: Run, plan: BatchPlan, on_progress: Callable[[int, int], object] | None
+    ) -> None:
+        self._venue, self._batch, self._plan = venue, batch, plan
+        self._on_progress = on_progress or (lambda done, total: None)
+        self._project = Project.find(batch.started.repo)
+        self._tasks = plan.tasks(venue.ledger)
+        self._decisions = {row.run_id: row.decision for row in children(venue.ledger, batch.run_id)}
+        self._baselines: dict[str, asyncio.Future[Evidence[Baseline]]] = {}
+        self._done = 0
+        self._stopped: str | None = None
+
+    async def run_all(self, retry: bool) -> Decision:
+        work = (
+            self._run_one(number, task, retry)
+            for number, task in enumerate(self._tasks, 1)
+            if not self._stopped
+        )
+        await gather_limited(work, self._plan.template.concurrency)
+        done = f"{self._done:,} of {len(self._tasks):,} tasks are done"
+        overshoots = tuple(
+            f"Work in flight overshot the budget by {dollars(budget.spent_usd - budget.limit_usd)}."
+            for budget in self._venue.budgets
+            if budget.spent_usd > budget.limit_usd + 1e-9
+        )
+        if self._stopped:
+            return Decision(
+                verdict="ask", needs="budget", reason=f"{done}, and {self._stopped}.", warnings=overshoots
+            )
+        return Decision(verdict="admit", reason=f"{done}.", warnings=overshoots)
+
+    async def _run_one(self, number: int, task: SuiteTask, retry: bool) -> None:
+        run_id = child_id(self._batch.run_id, number)
+        if run_id not in self._decisions:
+            plan, started = await asyncio.to_thread(self._plan_for, task), self._batch.started
+            create_run(
+                self._venue.ledger,
+                plan,
+                self._project.root,
+                parent_id=self._batch.run_id,
+                person=started.person,
+                run_id=run_id,
+            )
+        decision = self._decisions.get(run_id)
+        if decision in (None, "ask") or (retry and decision == "rerun"):
+            async with open_session(self._venue, run_id) as session:
+                if not await self._finish(session, retry):
+                    return
+        self._done += 1
+        self._on_progress(self._done, len(self._tasks))
+
+    async def _finish(self, session: Session, retry: bool) -> bool:
+        run = session.run
+        if run.ruling and run.ruling.needs == "budget":
+            session.record(RunReopened(why="a new budget"))
+        if run.latest(Baseline) is None:
+            contract = run.plan.contract
+            # Written tasks often share a contract, and then one baseline serves them all.
+            if contract.hash not in self._baselines:
+                self._baselines[contract.hash] = asyncio.ensure_future(
+                    session.execute(BaselineJob(contract=contract), "base")
+                )
+            evidence = await self._baselines[contract.hash]
+            session.record(evidence.found, files=evidence.files)
+        await resume(session, retry=retry)
+        if run.ruling and run.ruling.needs == "budget":
+            self._stopped = session.journal.refusal() or "the budget is spent"
+            return False
+        return True
+
+    def _plan_for(self, task: SuiteTask) -> RunPlan:
+        template = self._plan.template
+        entrants = entrants_for(task, self._project, template, self._plan.kind)
+        return template.model_copy(
+            update={
+                "task": task.task,
+                "kind": entrants.profile.kind,
+                "profile": entrants.profile,
+                "workers": entrants.workers,
+                "contract": task_contract(self._project, template.contract, task),
+                "budget_usd": None,
+                "concurrency": max(1, template.concurrency // len(self._tasks)),
+                "warnings": (),
+            }
+        )

@@ -1,0 +1,98 @@
+"""`mine` from start to end: find commits, verify them, and word their tasks."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from tiltyard.config.project import Project
+from tiltyard.config.settings import Settings
+from tiltyard.errors import UsageError
+from tiltyard.ledger.journal import LedgerJournal
+from tiltyard.ledger.run_index import new_run_id
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.base import printable
+from tiltyard.records.journal import BudgetExhaustedError
+from tiltyard.records.runs import Decision, RunStarted
+from tiltyard.runs.contracts import freeze_contract
+from tiltyard.runs.options import ContractOptions, RunOptions
+from tiltyard.runs.roster import check_workers, resolve_workers
+from tiltyard.runs.session import current_person
+from tiltyard.suites.mining import Mined, candidate_commits, verify
+from tiltyard.suites.wording import Restater, safe_wording
+from tiltyard.workspace.git import GitError
+from tiltyard.workspace.snapshot import head_commit, snapshot_of_revision
+
+
+@dataclass(frozen=True)
+class Search:
+    revisions: str = "HEAD"
+    most_commits: int = 500
+    most_tasks: int = 20
+    restater: str | None = None
+    """The SPEC of a worker that restates each message as a request."""
+
+
+async def harvest(
+    project: Project, ledger: Ledger, options: RunOptions, search: Search, on_each: Callable[[Mined], object]
+) -> None:
+    settings = project.settings(trust=options.trust, ignore_untrusted=bool(options.gates))
+    template = freeze_contract(
+        project, settings, options, snapshot_of_revision(project, head_commit(project))
+    )
+    if not template.rules.gates:
+        raise UsageError(
+            "no_gate", "Mining needs the command that runs the tests.", "Pass --gate, or run `tiltyard init`."
+        )
+    try:
+        commits = list(candidate_commits(project, template, search.revisions, search.most_commits))
+    except GitError as error:
+        raise UsageError(
+            "unknown_revision", error.stderr, "Name a revision or a range, such as v1.0..main."
+        ) from error
+    found = 0
+    with _restating(project, ledger, settings, options, search) as restater:
+        for commit in commits:
+            mined = await _worded(await verify(project, template, commit), restater)
+            on_each(mined)
+            if (found := found + bool(mined.task)) == search.most_tasks:
+                break
+
+
+async def _worded(mined: Mined, restater: Restater | None) -> Mined:
+    if mined.task is None:
+        return mined
+    restated = None
+    if restater:
+        with contextlib.suppress(BudgetExhaustedError):
+            restated = await restater.restate(mined.task.id, mined.commit.message, mined.fix)
+    if text := safe_wording(restated, mined.commit.message, mined.fix):
+        return replace(mined, task=mined.task.model_copy(update={"task": text}))
+    return replace(mined, task=None, why_not="its message is empty, or gives the fix away")
+
+
+@contextlib.contextmanager
+def _restating(
+    project: Project, ledger: Ledger, settings: Settings, options: RunOptions, search: Search
+) -> Iterator[Restater | None]:
+    """Restating is paid for, so it is a run of its own and shows in the costs."""
+    if search.restater is None:
+        yield None
+        return
+    (worker,) = resolve_workers([search.restater], settings)
+    check_workers([worker], settings.models)
+    run_id, person = new_run_id(), current_person(project.root)
+    ledger.append(
+        run_id,
+        RunStarted(
+            mode="mine",
+            task="Restate mined tasks",
+            kind="mine",
+            repo=printable(str(project.root)),
+            person=person,
+        ),
+    )
+    contract = freeze_contract(project, settings, ContractOptions(sandbox=options.sandbox), None)
+    yield Restater(
+        worker, settings.models, contract, LedgerJournal(ledger, run_id, budget_usd=options.budget)
+    )
+    ledger.append(run_id, Decision(verdict="admit", reason="The mined tasks were restated."))

@@ -1,0 +1,74 @@
+"""A file of tasks, mined or written."""
+
+from pathlib import Path
+from typing import Literal, cast
+
+from tiltyard.errors import UsageError
+from tiltyard.records.base import Record, printable
+from tiltyard.tables.reader import Row, read_table
+from tiltyard.tables.text import Warn, ignore
+
+MOST_TASKS = 100_000
+_TEXT_COLUMNS = ("task", "prompt", "text", "description")
+_COLUMNS = (
+    *("id", "task_id", "kind", "gate", "gates", "protect", "allow", "known_failures", "needs", "risk"),
+    *("base", "commit", "tests", *_TEXT_COLUMNS),
+)
+
+
+class SuiteTask(Record):
+    """What it leaves out comes from the batch's flags and from tiltyard.toml."""
+
+    id: str
+    task: str
+    kind: str | None = None
+    gates: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    known_failures: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    risk: Literal["low", "normal", "high"] | None = None
+    base: str | None = None
+    """A revision to start from, in place of the working files."""
+    commit: str | None = None
+    """For a mined task: the commit that solved it. Its `tests` are the hidden files."""
+    tests: tuple[str, ...] = ()
+
+
+def read_tasks(path: Path, warn: Warn = ignore) -> list[SuiteTask]:
+    table = read_table(path, expect=_COLUMNS, warn=warn)
+    if not table.rows:
+        raise UsageError("no_tasks", f"{path} holds no tasks.", "Write one a row, under a `task` column.")
+    table.require(*_TEXT_COLUMNS)
+    if len(table.rows) > MOST_TASKS:
+        raise UsageError("too_many_tasks", f"{path} holds more than {MOST_TASKS:,} tasks.", "Split the file.")
+    if unknown := [name for name in table.columns if name not in _COLUMNS]:
+        warn(f"These columns of {path} are not used: {', '.join(unknown)}.")
+    tasks: dict[str, SuiteTask] = {}
+    for number, row in enumerate(table.rows, 1):
+        task = task_from_row(row, default_id=str(number))
+        if tasks.setdefault(task.id, task) is not task:
+            raise row.error(f"The id {task.id!r} is used twice.", "Give each task its own.")
+    return list(tasks.values())
+
+
+def task_from_row(row: Row, default_id: str = "") -> SuiteTask:
+    if not (text := row.text(*_TEXT_COLUMNS)):
+        raise row.error("The task is empty.", "Fill it in, or remove the row.")
+    if (risk := row.text("risk").lower()) not in ("", "low", "normal", "high"):
+        raise row.error(f"There is no risk level {risk!r}.", "Use low, normal or high.")
+    return SuiteTask(
+        id=printable(row.text("id", "task_id") or default_id or str(row.line)),
+        task=printable(text),
+        kind=row.text("kind") or None,
+        # A command can hold commas, pipes and semicolons, and so can a test's id.
+        gates=(*row.items("gate", "\n"), *row.items("gates", "\n")),
+        known_failures=row.items("known_failures", "\n"),
+        protect=row.items("protect"),
+        allow=row.items("allow"),
+        needs=row.items("needs"),
+        risk=cast(Literal["low", "normal", "high"], risk) or None,
+        base=row.text("base") or None,
+        commit=row.text("commit") or None,
+        tests=row.items("tests", "\n"),
+    )
