@@ -6,7 +6,7 @@ import pytest
 
 from tests.release.files import blockers, pair, pairs, write
 from tests.support.provider import ScriptedProvider
-from tests.support.repos import FIX, QUICK_GATE, WRONG, Repo, reporting
+from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG, Repo, reporting
 from tiltyard.config.project import Project
 from tiltyard.errors import EvidenceError, NeedsPersonError, UsageError
 from tiltyard.judging.judges.loading import load_judge
@@ -148,10 +148,17 @@ def test_variants_that_differ_only_in_temperature_each_call_the_provider(monkeyp
     assert "ACCT-42" not in everything_in("trial")
 
 
-def test_a_repository_task_is_decided_by_its_gates():
-    Repo(Path.cwd())
-    task = {"id": "fix", "task": "Fix add.", "base": "HEAD", "gates": [QUICK_GATE]}
-    trial(champion=f"cmd:{FIX}", challenger=f"cmd:{WRONG}", cases=[task])
+def test_a_mined_task_is_decided_by_its_hidden_test():
+    fixed = {"calc.py": BUGGY.replace("a - b", "a + b"), "test_add.sh": QUICK_GATE}
+    commit = Repo(Path.cwd()).commit(fixed)
+    task = {
+        "id": "fix",
+        "task": "Fix add.",
+        "commit": commit,
+        "tests": ["test_add.sh"],
+        "gates": ["sh test_add.sh"],
+    }
+    trial(champion=f"cmd:test ! -e test_add.sh && {FIX}", challenger=f"cmd:{WRONG}", cases=[task])
     write("policy.yaml", {"blocking_checks": ["gates"]})
     assert (blockers(verdict()), verdict().checks["gates"].regressed) == ([("fix", "gates")], 1)
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tiltyard.errors import UsageError
-from tiltyard.release.documents import write_file
-from tiltyard.tables.writer import csv_text
+from tiltyard.tables.writer import csv_text, write_file
 
 POLICY = """\
 policy_version: support-assistant-3

@@ -1,7 +1,6 @@
-"""Reads a YAML or JSON file into a record, and writes files that appear whole or not at all."""
+"""Reads a YAML or JSON file into a record, and keeps reports from overwriting what was read."""
 
 import difflib
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,22 +25,6 @@ def read_record(path: Path, model: type[Model], warn: Warn = ignore) -> Model:
         message = f"{path} is not a valid {noun}: {faults}."
         raise UsageError(
             f"bad_{noun}", message, "Correct the file; docs/release.md lists every key."
-        ) from None
-
-
-def write_file(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    content = text.encode(errors="backslashreplace")
-    try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(content)
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content)
-        draft.replace(path)
-    except OSError as error:
-        raise UsageError(
-            "unwritable", f"Cannot write {path}: {error.strerror}.", "Choose another path."
         ) from None
 
 

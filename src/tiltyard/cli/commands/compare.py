@@ -101,10 +101,11 @@ def approve(
     """Release a hold on exactly this evidence, in a file to commit. A block cannot be approved."""
     import shlex
 
-    from tiltyard.release.documents import require_not_an_input, write_file
+    from tiltyard.release.documents import require_not_an_input
     from tiltyard.release.evidence.bundle import gather
     from tiltyard.release.gate import approval as approvals
     from tiltyard.release.gate.verdict import compare as reach_verdict
+    from tiltyard.tables.writer import write_file
 
     how, path = reading(champion, challenger, fields), output or approvals.approval_path(policy)
     require_not_an_input(path, [*files, policy, *(preferences or ())])

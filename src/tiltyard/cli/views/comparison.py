@@ -9,12 +9,13 @@ from tiltyard.cli.output import console, new_table, plain, print_json, progress,
 from tiltyard.config.project import Project
 from tiltyard.errors import Exit, TiltyardError
 from tiltyard.release import history
-from tiltyard.release.documents import require_not_an_input, write_file
+from tiltyard.release.documents import require_not_an_input
 from tiltyard.release.evidence.bundle import Evidence
 from tiltyard.release.gate.record import Comparison
 from tiltyard.release.gate.self_test import self_test
 from tiltyard.release.reports import sections
 from tiltyard.release.reports.outline import Section
+from tiltyard.tables.writer import write_file
 
 _STYLES = {"promote": "bold green", "hold": "bold yellow", "block": "bold red", "invalid": "bold magenta"}
 

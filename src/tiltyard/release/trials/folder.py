@@ -11,9 +11,9 @@ from pydantic import Field
 from tiltyard.errors import EvidenceError, UsageError
 from tiltyard.records.base import Record
 from tiltyard.release.checks.subject import CheckResult
-from tiltyard.release.documents import write_file
 from tiltyard.release.evidence.load import RESULTS_FILE
 from tiltyard.release.terms import SIDES, Side
+from tiltyard.tables.writer import write_file
 
 MANIFEST_FILE, JOURNAL_FILE = "trial.json", "journal.jsonl"
 

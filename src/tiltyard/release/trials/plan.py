@@ -21,9 +21,8 @@ from tiltyard.release.checks.user_code import load_function, source_hash
 from tiltyard.release.policy.load import load_policy, read_policy
 from tiltyard.release.redaction import Redactor
 from tiltyard.release.terms import SIDES, Side
-from tiltyard.release.trials.repo_cases import contract_of
+from tiltyard.release.trials.repo_cases import Contracts
 from tiltyard.release.trials.suite import Case, read_cases, read_suite
-from tiltyard.runs.contracts import freeze_contract
 from tiltyard.runs.options import ContractOptions
 from tiltyard.runs.roster import check_workers
 from tiltyard.tables.text import Warn, ignore
@@ -98,12 +97,12 @@ def plan_trial(path: Path, project: Project, options: TrialOptions, warn: Warn =
         warn(warning)
     policy_path = options.policy or (path.parent / suite.policy if suite.policy else None)
     policy = load_policy(policy_path, trust=options.trust) if policy_path else read_policy(None)
-    redactor, for_text = policy.redactor(), freeze_contract(project, settings, options, None)
+    redactor, freezer = policy.redactor(), Contracts(project, settings, options)
     located, contracts = read_cases(path, suite, warn), {}
     for case, row in located:
         if redactor.text(case.case_id) != case.case_id:
             raise row.error("the case's id matches a redacted pattern.", "Give it an id that may be stored.")
-        contracts[case.case_id] = contract_of(row, project, settings, options) or for_text
+        contracts[case.case_id] = freezer.of(row)
         if contracts[case.case_id].base and len(workers) < len(SIDES):
             raise row.error("a python: variant cannot edit a repository.", "Use a cmd: or an agent worker.")
     return TrialPlan(

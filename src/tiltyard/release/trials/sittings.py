@@ -9,7 +9,6 @@ from tiltyard.errors import NeedsPersonError, UsageError
 from tiltyard.records.base import Record
 from tiltyard.records.journal import BudgetExhaustedError
 from tiltyard.records.usage import total_usage
-from tiltyard.release.documents import write_file
 from tiltyard.release.drift.batches import preference_batch
 from tiltyard.release.drift.changes import Drift, drift
 from tiltyard.release.evidence.cases import Cases
@@ -22,6 +21,7 @@ from tiltyard.release.terms import Decision
 from tiltyard.release.trials.journal import open_journal
 from tiltyard.release.trials.judging import Panel
 from tiltyard.release.trials.pairs import stored_pairs
+from tiltyard.tables.writer import write_file
 
 
 class Sitting(Record):

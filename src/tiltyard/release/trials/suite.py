@@ -16,7 +16,7 @@ from tiltyard.tables.formats import detect_format, read_document
 from tiltyard.tables.reader import Row, read_table
 from tiltyard.tables.text import Warn
 
-_IDS, _INPUTS = ("case_id", "id", "task_id"), ("input", "prompt", "question", "task")
+_IDS, _INPUTS = ("case_id", "id", "task_id"), ("input", "prompt", "question", "task", "text")
 _STEWARDSHIP = ("owner", "provenance", "consent")
 _OWN_COLUMNS = {*_IDS, *_INPUTS, *_STEWARDSHIP, "slice", "required_checks", "fixture_version"}
 _NO_CONSENT = FALSE_WORDS | {"denied", "withdrawn", "revoked", "none"}
@@ -89,7 +89,7 @@ def _case(row: Row, suite: Suite) -> Case:
     return Case(
         case_id=row.text(*_IDS) or fingerprint(text)[:12],
         input=text,
-        slice=";".join(row.items("slice")),
+        slice=";".join(row.items("slice") or row.items("kind")),
         required_checks=row.items("required_checks"),
         variables=_variables(row.cells),
         **stated,
