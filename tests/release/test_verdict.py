@@ -194,6 +194,9 @@ def test_a_comparison_that_may_mislead_is_warned_about(cells, warning):
 
 
 def test_the_self_test_fails_on_a_policy_that_would_let_a_fault_through():
-    assert [plant.verdict for plant in self_test(evidence(pairs(3))) if plant.stopped] == ["block", "invalid"]
+    assert [plant.verdict for plant in self_test(evidence(pairs(3, champion="fail"))) if plant.stopped] == [
+        "block",
+        "invalid",
+    ]
     lax = {"decision": {"on_missing_pair": "allow"}, "slices": {"s": {"max_blocking_regressions": 5}}}
     assert [plant.stopped for plant in self_test(evidence(pairs(3, slice="s"), **lax))] == [False, False]

@@ -91,22 +91,20 @@ class Preferences:
 
 
 def load_preferences(paths: Iterable[Path]) -> Preferences:
-    votes: dict[str, list[Vote]] = defaultdict(list)
+    votes: dict[str, tuple[Vote, ...]] = {}
     problems: list[Problem] = []
     warnings: list[str] = []
     for path in paths:
         for vote, word in _read_votes(path, warnings.append):
-            others = votes.get(vote.case_id)
-            earlier = (
-                next((other for other in others if _voter(other) == _voter(vote)), None) if others else None
-            )
+            others = votes.get(vote.case_id, ())
+            earlier = next((other for other in others if _voter(other) == _voter(vote)), None)
             if problem := _fault(vote, word, earlier):
                 problems.append(problem)
             elif earlier:
                 warnings.append(f"{path}:{vote.line} repeats the vote on {vote.case_id}, which counts once.")
             else:
-                votes[vote.case_id].append(vote)
-    return Preferences(dict(votes), tuple(problems), tuple(warnings))
+                votes[vote.case_id] = (*others, vote)
+    return Preferences(votes, tuple(problems), tuple(warnings))
 
 
 def preferences_csv(votes: Iterable[Vote]) -> str:

@@ -13,7 +13,7 @@ from tiltyard.release.gate.findings import Findings
 from tiltyard.release.gate.pairing import pair
 from tiltyard.release.gate.record import Comparison
 from tiltyard.release.gate.verdict import compare, slices_of
-from tiltyard.release.terms import CHALLENGER, Outcome, Verdict
+from tiltyard.release.terms import CHALLENGER, CHAMPION, Outcome, Verdict
 
 
 class Plant(Record):
@@ -37,10 +37,11 @@ def self_test(evidence: Evidence) -> tuple[Plant, ...]:
 def _violation(evidence: Evidence, column: CheckColumn) -> Plant:
     cases, fault = evidence.cases, f"a violation of {column.name}"
     waived = {waiver.case_id for waiver in evidence.policy.waivers}
-    clean = map(int, np.flatnonzero(column.gated & (column.moves == Move.BOTH_PASS)))
+    clean = map(int, np.flatnonzero(column.gated & np.isin(column.moves, (Move.BOTH_PASS, Move.FIXED))))
     if not (case := next((case for case in clean if cases.ids[case] not in waived), 0)):
         return Plant(fault=fault)
     outcomes = cases.results.checks[column.key].copy()
+    outcomes[cases.rows(case, CHAMPION)] = Outcome.PASS
     outcomes[cases.rows(case, CHALLENGER)[0]] = Outcome.FAIL
     after = _compared(evidence, replace(cases.results, checks={**cases.results.checks, column.key: outcomes}))
     planted = evidence.policy.redactor().record((cases.ids[case], column.name))

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from tiltyard.release.gate.record import Comparison
 from tiltyard.release.reports import sections
 from tiltyard.release.reports.outline import Section
-from tiltyard.release.terms import counted
 
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?= )|(?<=:)/(?=/)|(?<=www)\.")
 # An entity before a zero-width space keeps `@name` from notifying anyone.
@@ -25,13 +24,13 @@ def cutover_packet(comparison: Comparison) -> str:
     release = comparison.release
     facts = {"Cohort": release.cohort, "Rollback identity": release.rollback}
     facts |= {f"{role.capitalize()} owner": owner for role, owner in release.owners.items()}
-    coverage = f"{comparison.pairs:,} of {counted(comparison.cases, 'case')} are paired"
+    coverage = f"Cases: {comparison.cases:,}. Paired: {comparison.pairs:,}."
     parts = [
         Section(
             "Cutover",
             notes=[f"{name}: {value or 'NOT STATED in the policy'}" for name, value in facts.items()],
         ),
-        Section("Coverage", notes=[f"{coverage}, and {comparison.preferences.reviewed:,} are reviewed."]),
+        Section("Coverage", notes=[f"{coverage} Reviewed: {comparison.preferences.reviewed:,}."]),
         Section("Open reviews", notes=comparison.open_reviews or ["None."]),
         Section("Known limits", notes=release.known_limits or ["None stated."]),
         *sections.report(comparison),
