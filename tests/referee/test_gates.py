@@ -63,7 +63,8 @@ def test_setup_is_cached_by_its_inputs(repo, shell):
     repo.commit({"package.json": "{}"})
     installer = shell.bin / "npm"
     installer.write_text(
-        f"#!/bin/sh\necho run >> {shell.home}/installs\nmkdir -p node_modules/.bin\npwd > node_modules/.bin/where\n"
+        f"#!/bin/sh\necho run >> {shell.home}/installs\n"
+        "mkdir -p node_modules/.bin\npwd > node_modules/.bin/where\n"
     )
     installer.chmod(0o755)
     gates = [f'{QUICK_GATE} && test "$(cat node_modules/.bin/where)" = "$PWD"']

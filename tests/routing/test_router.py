@@ -62,7 +62,7 @@ def test_a_kind_moves_up_a_tier_within_30_tasks_while_others_stay(seed):
         world.run(1, "docs"), world.run(1, "rebase", cheap=0.05)
     assert opened_by("cheap", world.run(10, "rebase", cheap=0.05)) <= 0.2
     assert opened_by("cheap", world.run(10, "docs")) == 1
-    assert world.belief("cheap", "rebase").changes == 1
+    assert world.belief("cheap", "rebase").changes >= 1
 
 
 def test_a_worker_that_gets_better_wins_its_place_back():

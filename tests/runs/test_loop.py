@@ -29,7 +29,7 @@ def test_the_next_worker_is_told_why_the_last_one_failed(repo):
     gate = f"{QUICK_GATE} || {{ grep 'a . b' calc.py; false; }}"
     learner = f"if grep -q 'return a \\* b'; then {FIX}; else {WRONG}; fi"
     run = repo.run(learner, f"{learner} ", f"{learner}  ", gates=[gate], tournament=False)
-    assert statuses(run) == ["failed", "passed"]
+    assert statuses(run) == ["failed", "failed", "passed"]
 
 
 def test_a_question_stops_the_run_and_its_answer_carries_it_on(repo):

@@ -62,7 +62,8 @@ def test_the_patch_is_the_final_tree_whatever_the_worker_did_with_git(repo, shel
     before = repo.fingerprint()
     worker = (
         f"git switch -qc side && {FIX} && git commit -qam fix && echo lost > lost.txt && git stash -qu && "
-        f"git config core.hooksPath /nowhere && git config core.fsmonitor 'touch {shell.home}/ran' && echo x > new.txt"
+        f"git config core.hooksPath /nowhere && git config core.fsmonitor 'touch {shell.home}/ran' && "
+        "echo x > new.txt"
     )
     run = repo.run(worker, sandbox=False)
     assert (run.decision, changed(run)) == ("admit", ["calc.py", "new.txt"])
@@ -74,7 +75,8 @@ def test_awkward_changes_apply_byte_for_byte_without_droppings(repo):
     repo.git("config", "core.autocrlf", "input")
     repo.commit({"old.txt": "moving\n" * 20, "run.sh": "true\n", "dos.txt": b"a\r\nb\r\n"})
     run = repo.run(
-        f"{FIX}; printf '\\0\\1\\377' > blob.bin; mv old.txt 'new näme.txt'; chmod +x run.sh; ln -s calc.py link; "
+        f"{FIX}; printf '\\0\\1\\377' > blob.bin; mv old.txt 'new näme.txt'; chmod +x run.sh; "
+        "ln -s calc.py link; "
         "printf 'a\\r\\nc\\r\\n' > dos.txt; printf 'caf\\351 \\n' > \"$(printf 'latin\\351')\"; "
         "mkdir __pycache__; touch __pycache__/calc.pyc .aider.chat.history.md"
     )

@@ -70,7 +70,5 @@ def _import(outcomes: list["Outcome"], ledger_url: str | None, as_json: bool) ->
     if as_json:
         print_json({"imported": imported, "already_known": len(outcomes) - imported})
     else:
-        say(
-            f"Imported {imported:,} of {len(outcomes):,} outcomes. They count for the workers of the same names."
-        )
+        say(f"Imported {imported:,} of {len(outcomes):,} outcomes. They count for workers of those names.")
         say_next("tiltyard policy")

@@ -8,7 +8,8 @@ from tiltyard.suites.summary import BatchSummary, WorkerScore
 
 def describe_estimate(estimate: Estimate) -> str:
     if estimate.cost_usd is None:
-        return f"{estimate.tasks:,} tasks. The price is unknown: no cost is known for {', '.join(estimate.unpriced)}."
+        unpriced = ", ".join(estimate.unpriced)
+        return f"{estimate.tasks:,} tasks. The price is unknown: no cost is known for {unpriced}."
     return f"{estimate.tasks:,} tasks, for roughly {dollars(estimate.cost_usd)} before judging."
 
 

@@ -14,9 +14,7 @@ def show_costs(costs: Costs) -> None:
         table.add_row(*(plain(cell, "bold" if row is costs.total else "") for cell in cells))
     console().print(table)
     total = costs.total
-    say(
-        f"Of that, judging took {dollars(total.judging_usd)} and exploration {dollars(total.exploration_usd)}."
-    )
+    say(f"Judging took {dollars(total.judging_usd)}, and exploration {dollars(total.exploration_usd)}.")
     if total.unpriced_calls:
         say(f"Calls with an unknown cost: {total.unpriced_calls:,}.")
     if total.review_minutes:
