@@ -86,7 +86,8 @@ class Effects:
         self.replace(kind, _blur(self.evidence.get(kind, self._nothing), worker, 1e6))
 
     def replace(self, kind: str, evidence: Floats) -> None:
-        message = np.linalg.solve(self._identity + evidence[:, :-1] @ self._spread(kind), evidence)
+        system = self._identity + evidence[:, :-1] @ self._spread(kind)
+        message = np.asarray(np.linalg.solve(system, evidence), dtype=np.float64)
         self._levels = self._levels + message - self._messages.get(kind, self._nothing)
         self.evidence[kind], self._messages[kind] = evidence, message
         self._posteriors = {}

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
@@ -46,9 +46,9 @@ def freeze_contract(
     )
 
 
-def as_tuple(values: Sequence[T] | T) -> tuple[T, ...]:
+def as_tuple(values: Sequence[T]) -> tuple[T, ...]:
     """One string is one value, not a sequence of letters."""
-    return tuple(values) if isinstance(values, Sequence) and not isinstance(values, str) else (values,)  # type: ignore[return-value]
+    return (cast(T, values),) if isinstance(values, str) else tuple(values)
 
 
 def _rules(
