@@ -39,6 +39,8 @@ def test_a_perfect_judge_crowns_the_best(judge, size, criteria):
         assert ranking.winner == scores.index(max(scores))
         assert sum(ranking.chances) == pytest.approx(1)
         assert not ranking.warnings
+        if judge is honest:
+            assert ranking.scores == pytest.approx(scores, abs=2)
 
 
 @every_selector

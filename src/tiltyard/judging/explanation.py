@@ -77,7 +77,7 @@ def standings(ranking: Ranking, labels: list[str]) -> Iterator[list[str]]:
         yield [
             labels[index] + (f" (same as {labels[judged]})" if judged != index else ""),
             "unscored" if index in ranking.unscored else f"{ranking.scores[index]:.3g}",
-            *([f"{ranking.chances[index]:.0%}"] if ranking.chances else []),
+            *([_percent(ranking.chances[index])] if ranking.chances else []),
             *("-" if mean is None else f"{mean:.1f}" for mean in means),
         ]
 
@@ -90,6 +90,10 @@ async def summarise(judge: Judge, task: str, winner: str, runner_up: str, journa
         judge, question, lambda fields, *_: str(fields.get("summary") or ""), journal, "summary"
     )
     return heard.value or ""
+
+
+def _percent(chance: float) -> str:
+    return "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
 def _table(dossier: Dossier) -> Iterator[str]:

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from statistics import fmean
 
 import numpy as np
 
-from tiltyard.judging.selectors.posterior import TYPICAL_SCORE, Posterior
+from tiltyard.judging.selectors.posterior import Posterior
 from tiltyard.judging.selectors.protocol import Field, Standings
 from tiltyard.records.judging import Job, Scores, Stop
 from tiltyard.stats.gaussian import Floats, cdfs, pdfs
@@ -79,7 +80,10 @@ class Adaptive:
             return Standings(self._draw, [0.0] * size, chances=[0.0] * size, stopped=self._stopped)
         means, covariance = self._belief()
         order = self._by_quality(means)
-        scores = np.where(self._valid, np.maximum(TYPICAL_SCORE + means, 0), 0)
+        # Qualities are relative. Shifted, they average what the judge really gave.
+        given = fmean(each.first + each.second for each in self._asked.values() if each) / 2
+        qualities = means + given - np.average(means, weights=self._valid)
+        scores = np.where(self._valid, np.maximum(qualities, 0), 0)
         level = [rival for rival in order[1:] if self._are_level(order[0], rival)]
         return Standings(
             order, scores.tolist(), level, self._chances(means, covariance).tolist(), self._stopped

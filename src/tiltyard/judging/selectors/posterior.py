@@ -14,7 +14,7 @@ import numpy as np
 from tiltyard.records.judging import Scores
 from tiltyard.stats.gaussian import Floats, cdfs, pdfs
 
-TYPICAL_SCORE = 12.0
+_TYPICAL_SCORE = 12.0
 _MERIT, _ON_CRITERION, _BIAS, _PAIR, _LEVEL, _CRITERION_LEVEL, _MARGIN_NOISE, _SUM_NOISE = range(8)
 _TERMS = 6
 
@@ -72,7 +72,7 @@ class Posterior:
     def observe(self, first: int, second: int, criterion: int, scores: Scores) -> None:
         self._update(first, second, criterion, scores.margin, is_sum=False, is_verdict=scores.verdict_only)
         if not scores.verdict_only:
-            total = scores.first + scores.second - 2 * TYPICAL_SCORE
+            total = scores.first + scores.second - 2 * _TYPICAL_SCORE
             self._update(first, second, criterion, total, is_sum=True, is_verdict=False)
         self._drop_ruled_out()
 
