@@ -1,5 +1,6 @@
 """The `tiltyard` program: gathers the commands, and turns every failure into its exit code."""
 
+import io
 import os
 import sys
 import traceback
@@ -38,6 +39,9 @@ def _root(
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Under an ASCII locale, text that users and models wrote must not crash the output.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = build_app()(prog_name="tiltyard", standalone_mode=False)
     except TiltyardError as error:

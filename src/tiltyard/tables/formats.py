@@ -32,7 +32,9 @@ def detect_format(path: Path) -> Format:
         by_name = path.suffix.lower() in (".jsonl", ".ndjson") and first != "{"
         return "jsonl" if by_name or (second and _is_json(first.rstrip(","))) else "json"
     is_array = first.startswith("[") and first[1:].lstrip()[:1] in ("", "{", "]")
-    return "json" if is_array or path.suffix.lower() == ".json" else "delimited"
+    if is_array or path.suffix.lower() == ".json":
+        return "json"
+    return "jsonl" if second.startswith("{") and path.suffix.lower() in (".jsonl", ".ndjson") else "delimited"
 
 
 def read_document(path: Path, warn: Warn = ignore) -> Any:
