@@ -76,7 +76,7 @@ def _describe_failure(run: GateRun, reason: str, rules: Rules) -> str:
     failing = [test for test, outcome in outcomes if outcome in FAILING]
     failing = [test for test in failing if not is_known_failure(test, rules.known_failures)]
     note = f"On the base, `{run.gate.command}` "
-    note += f"already fails {count(len(failing))}: {listed(failing, 8)}." if failing else f"{reason}."
+    note += f"already fails {count(len(failing))}: {listed(failing, 400)}." if failing else f"{reason}."
     if len(failing) > 1:
         note += " All must pass; name any that are unrelated to the task with --known-failure."
     if missing := _MISSING_IMPORT.search(run.process.output):

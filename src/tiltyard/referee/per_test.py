@@ -1,6 +1,7 @@
 """Comparing a gate's run with the same gate on the base, test by test. Pure."""
 
 import fnmatch
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -62,9 +63,12 @@ def check_tests(changes: PerTestChanges, known: Sequence[str], exit_code: int) -
     return "pass", "; ".join(parts + ([f"known failures: {tolerated}"] if tolerated else []))
 
 
-def listed(names: Sequence[str], most: int = 3) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+def listed(names: Sequence[str], room: int = 90) -> str:
+    """As many as fit in about `room` characters, and always the first."""
+    lengths = itertools.accumulate(len(name) + 2 for name in names)
+    shown = names[: max(1, sum(length <= room for length in lengths))]
+    rest = f" and {len(names) - len(shown)} more" if len(names) > len(shown) else ""
+    return ", ".join(name if len(name) <= 2 * room else f"{name[: 2 * room]}..." for name in shown) + rest
 
 
 def count(tests: int) -> str:

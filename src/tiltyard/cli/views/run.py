@@ -6,6 +6,7 @@ from tiltyard.cli.output import console, new_table, plain, say, say_next, warn
 from tiltyard.cli.views.judging import show_judging
 from tiltyard.cli.views.patches import show_patch
 from tiltyard.cli.views.run_list import VERDICT_STYLES
+from tiltyard.ledger.journal import finished_calls
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.evidence import Attempt, Status
 from tiltyard.records.runs import Applied, Decision, RunReopened
@@ -38,7 +39,7 @@ def show_run(run: Run, ledger: Ledger, *, with_next: bool = True) -> None:
         _show_decision(run, ruling, ledger)
     else:
         say("Unfinished.", "yellow")
-    say(f"Spent: {cost_of(run.usage)}", "dim")
+    say(f"Spent: {_spent(run)}", "dim")
     if with_next:
         say_next(next_command(run))
 
@@ -78,6 +79,11 @@ def show_attempt(attempt: Attempt, ledger: Ledger) -> None:
     for title, text in sections.items():
         say(f"\n{title}", "bold")
         say(text.strip() or "(empty)")
+
+
+def _spent(run: Run) -> str:
+    known = sum(call.usage.cost_usd or 0.0 for call in finished_calls(run.events).values())
+    return f"at least {dollars(known)}" if known and run.usage.cost_usd is None else cost_of(run.usage)
 
 
 def _show_attempts(run: Run) -> None:
