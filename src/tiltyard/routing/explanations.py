@@ -53,3 +53,12 @@ def interval(beliefs: Beliefs, kind: str, worker: int, chance: float) -> tuple[f
     variance = float(beliefs.skill.posterior(kind).variance[worker])
     centre, reach = quantile(chance) * math.sqrt(1 + variance), _Z95 * math.sqrt(variance)
     return cdf(centre - reach), cdf(centre + reach)
+
+
+def quoted_cost(beliefs: Beliefs, kind: str, worker: int, modelled: float) -> float:
+    """The model allows for a tail of dear tasks. A quote goes no higher than the worker's own bills."""
+    tally = beliefs.tallies_of(kind)[worker]
+    billed = (
+        tally.cost_usd / tally.priced + tally.extra_usd / max(tally.attempts, 1) if tally.priced else math.inf
+    )
+    return min(modelled, billed)

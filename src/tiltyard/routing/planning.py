@@ -9,7 +9,7 @@ import numpy as np
 
 from tiltyard.routing.beliefs import Beliefs
 from tiltyard.routing.cascade import MARGIN, Outlook, Try, outlook
-from tiltyard.routing.explanations import Plan, Step, Stop, interval
+from tiltyard.routing.explanations import Plan, Step, Stop, interval, quoted_cost
 from tiltyard.routing.tasks import Progress
 
 
@@ -44,7 +44,8 @@ class Decision:
         steps, all_failed, cost = [], 1.0, 0.0
         for place, worker in enumerate(order):
             chance = float(expected.chances_after([*self.progress.failed, *order[:place]])[worker])
-            usd, bounds = float(expected.costs[worker]), interval(self.beliefs, self.kind, worker, chance)
+            usd = quoted_cost(self.beliefs, self.kind, worker, float(expected.costs[worker]))
+            bounds = interval(self.beliefs, self.kind, worker, chance)
             steps.append(Step(worker=self.names[worker], p_accept=chance, interval=bounds, cost_usd=usd))
             cost += usd * (1.0 if worker in self.next else all_failed)
             all_failed *= 1 - chance

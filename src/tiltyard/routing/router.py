@@ -11,7 +11,7 @@ import numpy as np
 from tiltyard.errors import UsageError
 from tiltyard.routing.beliefs import Beliefs
 from tiltyard.routing.cascade import outlook
-from tiltyard.routing.explanations import Belief, Plan, interval
+from tiltyard.routing.explanations import Belief, Plan, interval, quoted_cost
 from tiltyard.routing.planning import Decision
 from tiltyard.routing.snapshot import Snapshot
 from tiltyard.routing.tasks import Progress, Tasks
@@ -159,7 +159,7 @@ class Router:
                 worker=self._names[index],
                 p_accept=chances[index],
                 interval=interval(self._beliefs, kind, index, chances[index]),
-                cost_usd=float(expected.costs[index]),
+                cost_usd=quoted_cost(self._beliefs, kind, index, float(expected.costs[index])),
                 attempts=tallies[index].attempts,
                 accepted=tallies[index].accepted,
                 priced=tallies[index].priced,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
-from tiltyard.config.project import Project
+from tiltyard.config.project import CONFIG_NAME, Project
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Contract
 from tiltyard.records.evidence import Baseline, Findings
@@ -92,11 +92,8 @@ def _as_task(project: Project, template: Contract, commit: Commit) -> tuple[Cont
     before, after = (snapshot_of_revision(project, revision) for revision in (f"{commit.id}^", commit.id))
     with scratch_folder() as folder:
         trees = Trees(before, folder / "git")
-        code = [
-            each
-            for each in trees.changes(before.tree, after.tree)
-            if not is_test_file(each.path, template.rules)
-        ]
+        changes = (each for each in trees.changes(before.tree, after.tree) if each.path != CONFIG_NAME)
+        code = [each for each in changes if not is_test_file(each.path, template.rules)]
         fix = trees.patch(before.tree, trees.with_changes(before.tree, code))
     gates = tuple(gate.model_copy(update={"hidden": True}) for gate in template.rules.gates)
     rules = template.rules.model_copy(update={"gates": gates})

@@ -31,7 +31,7 @@ def show_policy(policy: Policy) -> None:
         say_next("tiltyard mine")
         return
     for kind in policy.kinds:
-        say(f"{kind.kind} -> {' -> '.join(kind.route)}   ({kind.tasks:,} tasks)", "bold")
+        say(f"{kind.kind} -> {' -> '.join(kind.route)}   (tasks: {kind.tasks:,})", "bold")
         table = new_table("worker", "accepted (95% interval)", "evidence", "cost")
         for belief in kind.beliefs:
             cost = dollars(belief.cost_usd) + ("" if belief.priced else " (a guess)")
