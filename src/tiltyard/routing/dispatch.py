@@ -15,7 +15,7 @@ from tiltyard.routing.explanations import Plan
 from tiltyard.routing.profile import Profile
 from tiltyard.routing.router import Router
 
-Purpose = Literal["routed", "exploring", "tournament", "holdout", "asked"]
+Purpose = Literal["routed", "exploring", "tournament", "panel", "holdout", "asked"]
 """`asked` is for attempts that a person called for."""
 
 
@@ -39,6 +39,7 @@ class Dispatcher:
     now: float
     weak_gate: bool = False
     attempts: Sequence[Attempt] = ()
+    has_had_panel: bool = False
     dollars_left: float | None = None
     seconds_left: float | None = None
 
@@ -157,10 +158,10 @@ class Dispatcher:
 
     def _panel(self, passed: Sequence[Attempt]) -> Route:
         changes = boundary.breaking_changes(passed[0])
-        is_only_view = len(passed) == 1 and passed[0] is self.attempts[-1]
+        is_only_view = len(passed) == 1 and not self.has_had_panel
         if changes and is_only_view and (rivals := self._by_strength()[:1]):
             reason = f"A panel: the patch changes the public API ({changes[0]})."
-            return Route(workers=tuple(rivals), purpose="tournament", reason=reason)
+            return Route(workers=tuple(rivals), purpose="panel", reason=reason)
         return Route(workers=(), reason="An attempt passed.")
 
     def _by_strength(self) -> list[str]:

@@ -120,8 +120,10 @@ def _amounts_by_worker(run: Run, row: RunRow) -> dict[str, defaultdict[str, floa
         if scope in starts:
             start, wave = starts[scope]
             is_extra = wave.purpose == "tournament" and start is not wave.starts[0]
-            share["exploration"] += (usd or 0.0) * (is_extra or wave.purpose in ("exploring", "holdout"))
-            share["tournament"] = max(share["tournament"], wave.purpose == "tournament")
+            share["exploration"] += (usd or 0.0) * (
+                is_extra or wave.purpose in ("exploring", "panel", "holdout")
+            )
+            share["tournament"] = max(share["tournament"], wave.purpose in ("tournament", "panel"))
     for attempt in run.attempts if row.mode == "task" else ():
         for result, amount in _results(run, row, attempt).items():
             shares[attempt.worker][result] += amount

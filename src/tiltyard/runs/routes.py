@@ -55,6 +55,7 @@ def _routed(session: Session) -> Route:
         now=now,
         weak_gate=plan.contract.base is not None and run.baseline.weak and not plan.contract.frozen_tests,
         attempts=run.round,
+        has_had_panel=any(wave.purpose == "panel" for wave in run.entries(Wave)),
         dollars_left=session.journal.dollars_left,
         seconds_left=plan.deadline and began + plan.deadline - now,
     ).route()
