@@ -57,7 +57,7 @@ def compare(name: str, size: int, make_trials: Callable[[int, int], Iterable[Tri
     ]
     leads, share = adaptive.hits - pivot.hits, adaptive.calls / pivot.calls
     lead = f"{100 * leads.mean():+.1f} ± {100 * leads.std() / np.sqrt(count):.1f}"
-    met, verdict = True, "no target"
+    met, verdict = True, "none"
     if name in CALL_SHARES:
         met = leads.mean() >= LEADS.get((name, size), -LARGEST_SHORTFALL) and share <= CALL_SHARES[name][size]
         met = bool(met and adaptive.cpu_ms < LARGEST_CPU_MS)
@@ -70,7 +70,7 @@ def compare(name: str, size: int, make_trials: Callable[[int, int], Iterable[Tri
 def main() -> bool:
     print("Top-1 accuracy (mean calls). The lead is in points, with its standard error.\n")
     print(
-        "| judge | N | adaptive | pivot | lead | share of calls | CPU ms a call | knockout | round robin | |"
+        "| judge | N | adaptive | pivot | lead | share of calls | CPU ms a call | knockout | round robin | target |"
     )
     print("|---" * 10 + "|")
     met = [
