@@ -70,7 +70,8 @@ def compare(name: str, size: int, make_trials: Callable[[int, int], Iterable[Tri
 def main() -> bool:
     print("Top-1 accuracy (mean calls). The lead is in points, with its standard error.\n")
     print(
-        "| judge | N | adaptive | pivot | lead | share of calls | CPU ms a call | knockout | round robin | target |"
+        "| judge | N | adaptive | pivot | lead | share of calls | CPU ms a call "
+        "| knockout | round robin | target |"
     )
     print("|---" * 10 + "|")
     met = [
