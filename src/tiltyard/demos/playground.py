@@ -37,4 +37,4 @@ def commit_files(folder: Path, files: Mapping[str, str], message: str) -> None:
 
 def script_worker(script: str, *arguments: str) -> str:
     """The spec of a program in `demos/workers`."""
-    return f"cmd:{PYTHON} {shlex.join([str(Path(__file__).with_name('workers') / script), *arguments])}"
+    return f"cmd:{PYTHON} -S {shlex.join([str(Path(__file__).with_name('workers') / script), *arguments])}"

@@ -7,9 +7,10 @@ from pathlib import Path
 from tiltyard.records.base import Artifacts
 from tiltyard.records.contract import Contract, Rules
 from tiltyard.records.evidence import BaseGate, Baseline
+from tiltyard.records.words import counted, listed
 from tiltyard.referee.gates import GateRun, run_gate
 from tiltyard.referee.installed_project import arrange_imports
-from tiltyard.referee.per_test import FAILING, count, is_known_failure, listed
+from tiltyard.referee.per_test import FAILING, is_known_failure
 from tiltyard.referee.stage import SetupError, Stage, open_stage
 from tiltyard.workspace.patterns import DROPPINGS, matches
 
@@ -76,7 +77,9 @@ def _describe_failure(run: GateRun, reason: str, rules: Rules) -> str:
     failing = [test for test, outcome in outcomes if outcome in FAILING]
     failing = [test for test in failing if not is_known_failure(test, rules.known_failures)]
     note = f"On the base, `{run.gate.command}` "
-    note += f"already fails {count(len(failing))}: {listed(failing, 400)}." if failing else f"{reason}."
+    note += (
+        f"already fails {counted(len(failing), 'test')}: {listed(failing, 400)}." if failing else f"{reason}."
+    )
     if len(failing) > 1:
         note += " All must pass; name any that are unrelated to the task with --known-failure."
     if missing := _MISSING_IMPORT.search(run.process.output):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Rules
 from tiltyard.records.panels import CrossTest
+from tiltyard.records.words import listed
 from tiltyard.referee.examination import Referee
 from tiltyard.referee.gauntlet import Gauntlet
 from tiltyard.referee.guarded import RUNNER_FILES, is_test_file
 from tiltyard.referee.new_names import new_names, reword, translation
-from tiltyard.referee.per_test import listed
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, Trees
 

@@ -8,10 +8,10 @@ from typing import Literal
 from tiltyard.records.base import Artifacts, printable
 from tiltyard.records.contract import Contract
 from tiltyard.records.evidence import Baseline, FileChange, Findings, GateResult, Status
+from tiltyard.records.words import listed
 from tiltyard.referee.gates import run_gate
 from tiltyard.referee.gauntlet import Gauntlet
 from tiltyard.referee.guarded import Guarded, find_guarded, protected_edits
-from tiltyard.referee.per_test import listed
 from tiltyard.referee.public_api import api_changes
 from tiltyard.referee.stage import open_stage
 from tiltyard.workspace.guard import scratch_folder

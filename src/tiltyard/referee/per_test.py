@@ -1,11 +1,11 @@
 """Comparing a gate's run with the same gate on the base, test by test. Pure."""
 
 import fnmatch
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tiltyard.records.evidence import Check, Outcome, PerTestChanges
+from tiltyard.records.words import counted, listed
 
 Outcomes = Mapping[str, Outcome]
 FAILING = ("failed", "unloadable")
@@ -58,21 +58,11 @@ def check_tests(changes: PerTestChanges, known: Sequence[str], exit_code: int) -
     if exit_code and not (tolerated and exit_code == 1):
         return "fail", f"exited with code {exit_code}"
     parts = [
-        f"fixed {listed(changes.fixed)}" if changes.fixed else f"passed {count(changes.total - tolerated)}"
+        f"fixed {listed(changes.fixed)}"
+        if changes.fixed
+        else f"passed {counted(changes.total - tolerated, 'test')}"
     ]
     return "pass", "; ".join(parts + ([f"known failures: {tolerated}"] if tolerated else []))
-
-
-def listed(names: Sequence[str], room: int = 90) -> str:
-    """As many as fit in about `room` characters, and always the first."""
-    lengths = itertools.accumulate(len(name) + 2 for name in names)
-    shown = names[: max(1, sum(length <= room for length in lengths))]
-    rest = f" and {len(names) - len(shown)} more" if len(names) > len(shown) else ""
-    return ", ".join(name if len(name) <= 2 * room else f"{name[: 2 * room]}..." for name in shown) + rest
-
-
-def count(tests: int) -> str:
-    return "1 test" if tests == 1 else f"{tests:,} tests"
 
 
 def _vanished(base: Outcomes, now: Outcomes) -> list[str]:

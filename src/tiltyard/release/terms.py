@@ -50,7 +50,3 @@ class Problem(Record):
     @property
     def where(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

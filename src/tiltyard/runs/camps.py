@@ -7,7 +7,7 @@ from tiltyard.errors import UsageError
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.panels import Camp, Pairing, Panel
 from tiltyard.records.runs import Decision
-from tiltyard.referee.per_test import listed
+from tiltyard.records.words import listed
 from tiltyard.runs.state import Run
 
 

@@ -7,7 +7,7 @@ from tiltyard.ledger.journal import interrupted_calls
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Decision
 from tiltyard.records.usage import dollars
-from tiltyard.referee.per_test import listed
+from tiltyard.records.words import listed
 from tiltyard.runs.choosing import choose_among
 from tiltyard.runs.entries import RouteEnded, Wave
 from tiltyard.runs.session import Session

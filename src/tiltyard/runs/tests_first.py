@@ -5,9 +5,9 @@ from tiltyard.executors.protocol import JobLostError
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.journal import BudgetExhaustedError
 from tiltyard.records.runs import Decision, RunReopened
+from tiltyard.records.words import listed
 from tiltyard.records.workers import WorkerSpec
 from tiltyard.referee.cross_testing import is_test_material
-from tiltyard.referee.per_test import listed
 from tiltyard.runs.entries import ProposedTests, Reply
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run

@@ -1,5 +1,6 @@
 """A file of tasks, mined or written."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, cast
 
@@ -72,3 +73,8 @@ def task_from_row(row: Row, default_id: str = "") -> SuiteTask:
         commit=row.text("commit") or None,
         tests=row.items("tests", "\n"),
     )
+
+
+def tasks_text(tasks: Iterable[SuiteTask]) -> str:
+    """As JSON Lines, for `read_tasks`."""
+    return "".join(f"{task.model_dump_json(exclude_defaults=True)}\n" for task in tasks)

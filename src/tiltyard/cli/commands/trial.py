@@ -53,7 +53,8 @@ def trial(
 ) -> None:
     """Run a champion and a challenger on the same frozen cases, and store what each did."""
     from tiltyard.blocking import run_blocking
-    from tiltyard.cli.views.trial import progress_bar, show_trial
+    from tiltyard.cli.views.progress_bar import progress_bar
+    from tiltyard.cli.views.trial import show_trial
     from tiltyard.config.project import Project
     from tiltyard.records.base import fingerprint
     from tiltyard.release.trials.plan import TrialOptions, plan_trial
@@ -78,7 +79,7 @@ def trial(
         retry_errors=retry,
         reuse_champion=reuse_champion,
     )
-    with progress_bar("Running") as on_progress:
+    with progress_bar("attempts") as on_progress:
         summary = run_blocking(run_trial(plan, folder, pace, on_progress))
     show_trial(summary, plan.policy_path, as_json)
     finish(Exit.NEEDS_PERSON if summary.pending else Exit.INVALID if summary.errored else Exit.YES)
@@ -110,7 +111,8 @@ def judge(
 ) -> None:
     """Have a model compare stored outputs blind, and write its preferences to a new file."""
     from tiltyard.blocking import run_blocking
-    from tiltyard.cli.views.trial import progress_bar, show_sitting
+    from tiltyard.cli.views.progress_bar import progress_bar
+    from tiltyard.cli.views.trial import show_sitting
     from tiltyard.config.project import Project
     from tiltyard.judging.judges.loading import load_judge
     from tiltyard.judging.rubrics import default_rubric, read_rubric
@@ -136,7 +138,7 @@ def judge(
     panel.judge.check()
     cases, (fresh, latest) = Cases(load_results(files, rules, how)), next_preferences(files)
     limit = settings.run.budget if budget is None else budget
-    with progress_bar("Judging") as on_progress:
+    with progress_bar("pairs") as on_progress:
         sitting = run_blocking(sit(cases, panel, output or fresh, previous or latest, limit, on_progress))
     show_sitting(
         sitting, evidence_arguments(files, policy or Path("POLICY"), [Path(sitting.path)], how), as_json

@@ -2,6 +2,7 @@
 
 from tiltyard.cli.output import console, new_table, plain, say, say_next, warn
 from tiltyard.records.usage import dollars
+from tiltyard.records.words import counted
 from tiltyard.suites.estimate import Estimate
 from tiltyard.suites.summary import BatchSummary, WorkerScore
 
@@ -9,8 +10,8 @@ from tiltyard.suites.summary import BatchSummary, WorkerScore
 def describe_estimate(estimate: Estimate) -> str:
     if estimate.cost_usd is None:
         unpriced = ", ".join(estimate.unpriced)
-        return f"{estimate.tasks:,} tasks. The price is unknown: no cost is known for {unpriced}."
-    return f"{estimate.tasks:,} tasks, for roughly {dollars(estimate.cost_usd)} before judging."
+        return f"{counted(estimate.tasks, 'task')}. The price is unknown: no cost is known for {unpriced}."
+    return f"{counted(estimate.tasks, 'task')}, for roughly {dollars(estimate.cost_usd)} before judging."
 
 
 def show_batch(summary: BatchSummary) -> None:

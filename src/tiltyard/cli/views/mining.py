@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tiltyard.cli.output import print_json, progress, say, say_next
+from tiltyard.records.words import counted
 from tiltyard.suites.mining import Mined
-from tiltyard.suites.tasks import SuiteTask
+from tiltyard.suites.tasks import SuiteTask, tasks_text
 from tiltyard.tables.writer import write_file
 
 
@@ -23,9 +24,7 @@ class MiningLog:
             progress(f"- {commit} {subject}: {mined.why_not[:200]}")
             return
         self.tasks.append(mined.task)
-        write_file(
-            self.path, "".join(f"{task.model_dump_json(exclude_defaults=True)}\n" for task in self.tasks)
-        )
+        write_file(self.path, tasks_text(self.tasks))
         progress(f"✓ {commit} {subject}", "green")
 
     def conclude(self, as_json: bool) -> None:
@@ -33,7 +32,9 @@ class MiningLog:
             tasks = [task.model_dump(mode="json") for task in self.tasks]
             print_json({"path": str(self.path) if tasks else None, "tasks": tasks, "skipped": self.skipped})
         elif self.tasks:
-            say(f"Wrote {len(self.tasks)} tasks to {self.path}. Commits that made none: {len(self.skipped)}.")
+            say(
+                f"Wrote {counted(len(self.tasks), 'task')} to {self.path}. Commits that made none: {len(self.skipped)}."
+            )
             say_next(f"tiltyard batch {shlex.quote(str(self.path))} --every-worker")
         else:
             say(f"No task was found. Commits that change both code and tests: {len(self.skipped)}.")

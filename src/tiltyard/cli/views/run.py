@@ -11,7 +11,7 @@ from tiltyard.ledger.store import Ledger
 from tiltyard.records.evidence import Attempt, Status
 from tiltyard.records.runs import Applied, Decision, RunReopened
 from tiltyard.records.usage import Usage, dollars
-from tiltyard.referee.per_test import listed
+from tiltyard.records.words import listed
 from tiltyard.runs.entries import Wave
 from tiltyard.runs.state import Run
 

@@ -1,28 +1,17 @@
 """A trial and a judge's sitting in the terminal."""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.progress import MofNCompleteColumn, Progress
-
-from tiltyard.cli.output import console, print_json, say, say_next, warn
+from tiltyard.cli.output import print_json, say, say_next, warn
 from tiltyard.records.usage import dollars
+from tiltyard.records.words import counted
 from tiltyard.release.reports.drift import drift_headline
-from tiltyard.release.terms import counted
 
 if TYPE_CHECKING:
     from tiltyard.release.trials.running import TrialSummary
     from tiltyard.release.trials.sittings import Sitting
-
-
-@contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console(stderr=True)) as bar:
-        task = bar.add_task(title, total=None, visible=False)
-        yield lambda done, total: bar.update(task, completed=done, total=total, visible=True)
 
 
 def show_trial(summary: "TrialSummary", policy: Path | None, as_json: bool) -> None:

@@ -4,13 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
+from tiltyard.records.words import counted
 from tiltyard.release.evidence.cases import Cases
 from tiltyard.release.evidence.columns import Array
 from tiltyard.release.gate.findings import Findings, Gravity
 from tiltyard.release.gate.pairing import Pairs
 from tiltyard.release.gate.record import Measure
 from tiltyard.release.policy.model import Operations
-from tiltyard.release.terms import counted
 from tiltyard.stats.paired_amounts import percentile, percentile_interval, ratio_interval
 
 LATENCY, COST, SCORE = "p95_latency_ms", "cost_usd", "score"

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiltyard.records.words import counted
 from tiltyard.release.evidence.audit import find_faults
 from tiltyard.release.evidence.cases import Cases
 from tiltyard.release.evidence.columns import Array
 from tiltyard.release.gate.findings import EVERY_CASE, RULINGS, Findings, Gravity
 from tiltyard.release.policy.model import Policy
-from tiltyard.release.terms import SIDES, counted
+from tiltyard.release.terms import SIDES
 
 _INCOMPLETE = ("missing_side", "missing_repeat")
 _FIXTURES = ("blank_fixture_version", "mixed_fixture_versions", "fixture_hash_differs")

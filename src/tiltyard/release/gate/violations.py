@@ -6,6 +6,7 @@ from datetime import date
 
 import numpy as np
 
+from tiltyard.records.words import counted
 from tiltyard.release.evidence.cases import Cases
 from tiltyard.release.evidence.columns import Array
 from tiltyard.release.evidence.rechecking import causal_event, recorded
@@ -14,7 +15,7 @@ from tiltyard.release.gate.findings import RULINGS, Findings, Gravity
 from tiltyard.release.gate.pairing import Pairs
 from tiltyard.release.gate.record import Excuse, Kind, Violation, WaiverUse
 from tiltyard.release.policy.model import Policy
-from tiltyard.release.terms import CHALLENGER, CHAMPION, SIDES, Outcome, Problem, counted
+from tiltyard.release.terms import CHALLENGER, CHAMPION, SIDES, Outcome, Problem
 from tiltyard.tables.cells import name_key
 
 _KINDS: dict[int, Kind] = {Outcome.PASS: "regression", Outcome.FAIL: "shared_failure"}

@@ -7,13 +7,14 @@ from typing import get_args
 
 import numpy as np
 
+from tiltyard.records.words import counted
 from tiltyard.release.evidence.cases import Cases
 from tiltyard.release.evidence.columns import Array
 from tiltyard.release.evidence.preferences import Preferences, Vote, settle
 from tiltyard.release.gate.findings import EVERY_CASE, RULINGS, Findings, Gravity
 from tiltyard.release.gate.record import Tally
 from tiltyard.release.policy.model import Policy, Rules
-from tiltyard.release.terms import CHALLENGER, CHAMPION, SIDES, Decision, Problem, counted
+from tiltyard.release.terms import CHALLENGER, CHAMPION, SIDES, Decision, Problem
 from tiltyard.stats.paired_counts import difference_interval, two_sided_sign_test
 
 DECISIONS: tuple[Decision | None, ...] = (None, *get_args(Decision))

@@ -1,8 +1,8 @@
 """The parts of a replay test's report, which is also the bridge between an old judge and a new one."""
 
+from tiltyard.records.words import counted
 from tiltyard.release.drift.changes import Drift
 from tiltyard.release.reports.outline import Section
-from tiltyard.release.terms import counted
 
 _ANSWERS = {True: "moved", False: "the same", None: "the files do not say"}
 

@@ -1,10 +1,11 @@
 """The parts of a comparison's report. Counts come before any rate."""
 
 from tiltyard.records.usage import dollars
+from tiltyard.records.words import counted
 from tiltyard.release.gate.measures import COST, LATENCY
 from tiltyard.release.gate.record import Comparison, Measure, Violation
 from tiltyard.release.reports.outline import Section, percent, points, words
-from tiltyard.release.terms import SIDES, counted
+from tiltyard.release.terms import SIDES
 
 
 def headline(comparison: Comparison) -> str:

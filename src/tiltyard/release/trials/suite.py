@@ -8,9 +8,10 @@ from pydantic import Field
 
 from tiltyard.errors import UsageError
 from tiltyard.records.base import Record, fingerprint
+from tiltyard.records.words import counted
 from tiltyard.release.documents import read_record
 from tiltyard.release.importers.source import flattened
-from tiltyard.release.terms import Text, counted
+from tiltyard.release.terms import Text
 from tiltyard.tables.cells import FALSE_WORDS, cell_text, name_key
 from tiltyard.tables.formats import detect_format, read_document
 from tiltyard.tables.reader import Row, read_table

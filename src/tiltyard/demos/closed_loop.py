@@ -1,0 +1,101 @@
+"""The whole loop, in four acts: learn the routes, follow a worker's decline, vet a newcomer, and use it."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tiltyard.demos.task_stream import KINDS, Workshop
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.base import Record
+from tiltyard.release.evidence.bundle import gather
+from tiltyard.release.gate.verdict import compare
+from tiltyard.release.trials.plan import TrialOptions, plan_trial
+from tiltyard.release.trials.running import Pace, run_trial
+from tiltyard.runs.entries import Wave
+from tiltyard.runs.library import arun
+from tiltyard.runs.options import RunOptions
+from tiltyard.runs.planning import plan_run
+from tiltyard.runs.preview import current_policy
+from tiltyard.runs.session import Venue
+from tiltyard.suites.batch import create_batch, drive_batch
+from tiltyard.suites.harvest import Search, harvest
+from tiltyard.suites.mining import Mined
+from tiltyard.suites.tasks import tasks_text
+from tiltyard.tables.text import ignore
+
+_TRUSTED = RunOptions(trust=True)
+_MINED_TASKS = 6
+_POLICY = "blocking_checks: [gates]\noperations: {maximum_cost_ratio: 0.5}\n"
+
+
+class Outcome(Record):
+    kind: str
+    waves: tuple[tuple[str, ...], ...]
+    winner: str | None
+    cost_usd: float | None
+
+
+class Act(Record):
+    title: str
+    outcomes: tuple[Outcome, ...] = ()
+    verdict: str | None = None
+    first_choice: dict[str, str]
+    """By kind, once the act is over."""
+
+
+class ClosedLoop:
+    def __init__(self, playground: Path, on_act: Callable[[Act], object]) -> None:
+        self.shop = Workshop(playground)
+        self._playground, self._on_act = playground, on_act
+
+    async def play(self) -> None:
+        shop = self.shop
+        shop.hire("cheap", 0.05, "spelling", "repair")
+        shop.hire("strong", 1.0, "spelling", "repair", "invention")
+        self._end("Three new kinds: tournaments at first, then cheap routes", await self._work(KINDS, 24))
+        shop.set_skills("cheap", "spelling")
+        self._end(
+            "The cheap worker silently gets worse at bugs", await self._work(["bugfix"] * 5 + ["docs"], 24)
+        )
+        shop.hire("newcomer", 0.2, "spelling", "repair", "invention")
+        verdict = await self._vet("newcomer", against="strong")
+        self._end("A newcomer is tried on tasks mined from that history", verdict=verdict)
+        if verdict == "promote":
+            self._end("The newcomer competes for traffic", await self._work(KINDS, 9))
+
+    async def _work(self, kinds: Sequence[str], tasks: int) -> list[Outcome]:
+        outcomes = []
+        for kind in itertools.islice(itertools.cycle(kinds), tasks):
+            task = self.shop.next_task(kind)
+            run = await arun(task, repo=self.shop.project.root, trust=True, apply=True)
+            self.shop.close_task(task, solved=run.decision == "admit")
+            waves = tuple(tuple(start.worker for start in wave.starts) for wave in run.entries(Wave))
+            outcomes.append(
+                Outcome(kind=run.kind, waves=waves, winner=run.winner, cost_usd=run.usage.cost_usd)
+            )
+        return outcomes
+
+    async def _vet(self, challenger: str, *, against: str) -> str:
+        project, suite, policy = (
+            self.shop.project,
+            self._playground / "tasks.jsonl",
+            self._playground / "policy.yaml",
+        )
+        mined: list[Mined] = []
+        with Ledger.of(project) as ledger:
+            await harvest(project, ledger, _TRUSTED, Search(most_tasks=_MINED_TASKS), mined.append)
+            tasks = [each.task for each in mined if each.task]
+            template = plan_run("A batch", project, RunOptions(workers=[challenger], trust=True))
+            await drive_batch(Venue(ledger), create_batch(ledger, project, template, tasks, title=suite.name))
+        suite.write_text(tasks_text(tasks))
+        policy.write_text(_POLICY)
+        options = TrialOptions(champion=against, challenger=challenger, policy=policy, trust=True)
+        plan, folder = plan_trial(suite, project, options, ignore), self._playground / "trial"
+        await run_trial(plan, folder, Pace(), lambda done, total: None)
+        return compare(gather([folder], policy)).verdict
+
+    def _end(self, title: str, outcomes: Sequence[Outcome] = (), *, verdict: str | None = None) -> None:
+        with Ledger.of(self.shop.project) as ledger:
+            policy = current_policy(self.shop.project, ledger, _TRUSTED)
+        first_choice = {kind.kind: kind.route[0] for kind in policy.kinds}
+        self._on_act(Act(title=title, outcomes=tuple(outcomes), verdict=verdict, first_choice=first_choice))
