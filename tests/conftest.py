@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.postgres import Postgres
 from tests.support.repos import Repo
 from tests.support.shell import Shell
 
@@ -26,3 +27,16 @@ def shell(request, tmp_path_factory, monkeypatch):
 def repo(shell):
     """The working folder, as a repository with one bug and one failing test."""
     return Repo(shell.cwd)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def ledger_url(request, shell):
+    if request.param == "sqlite":
+        return str(shell.home / "ledger.sqlite")
+    return request.getfixturevalue("postgres").new_database()

@@ -1,30 +1,13 @@
 import os
-import secrets
 import signal
 import subprocess
-import time
 
 import pytest
 
+from tests.support.processes import is_sleeping, unique_seconds, wait_until
 from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG
 
 GOOD = ("--worker", f"good=cmd:{FIX}", "--gate", QUICK_GATE)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def running(marker):
-    listing = subprocess.run(["ps", "-eo", "args"], capture_output=True, text=True, check=True).stdout
-    return f"sleep {marker}" in listing.splitlines()
-
-
-def unique_seconds():
-    return f"600.{secrets.randbelow(10**9)}"
 
 
 def test_the_main_job_from_init_to_apply(repo, shell):
@@ -65,11 +48,11 @@ def test_an_ended_run_leaves_no_process_and_resumes_without_repeating_work(repo,
     slow = f"slow=cmd:ls {flag.parent} | grep -q hurry || setsid sleep {marker}; {FIX}"
     arguments = ("--worker", f"quick=cmd:{WRONG}", "--worker", slow, "--gate", QUICK_GATE, "--concurrency", 1)
     with shell.start("run", "Fix add", "--tournament", *arguments, *confinement) as process:
-        wait_until(lambda: running(marker))
+        wait_until(lambda: is_sleeping(marker))
         assert shell.tiltyard("resume", "last", "--json").json["error"]["code"] == "run_busy"
         os.kill(process.pid, ending)
         assert process.wait() == (130 if ending == signal.SIGINT else -9)
-    wait_until(lambda: not running(marker))
+    wait_until(lambda: not is_sleeping(marker))
     before = shell.tiltyard("show", "last", "--json").json
     flag.touch()
     after = shell.tiltyard("resume", "last", "--json").json
@@ -82,7 +65,7 @@ def test_an_ended_run_leaves_no_process_and_resumes_without_repeating_work(repo,
 def test_a_server_that_a_worker_leaves_ends_with_its_attempt(repo, confined):
     marker = unique_seconds()
     assert repo.run(f"setsid nohup sleep {marker} & sleep 0.1; {FIX}", sandbox=confined).decision == "admit"
-    wait_until(lambda: not running(marker))
+    wait_until(lambda: not is_sleeping(marker))
 
 
 @pytest.mark.parametrize(

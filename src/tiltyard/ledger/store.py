@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from tiltyard.config.project import Project
 from tiltyard.ledger.database import RECONNECT_SECONDS, Database, LedgerError
@@ -59,7 +59,7 @@ class Ledger:
         def write(connection: Connection) -> None:
             if rows:
                 connection.execute(self.database.insert(artifacts).on_conflict_do_nothing(), rows)
-            newest = connection.execute(_NEWEST_OF_STREAM, {"stream": stream}).first()
+            newest = newest_event(connection, stream)
             if (
                 newest
                 and drafts
@@ -76,6 +76,12 @@ class Ledger:
     def events(self, stream: str, *, after: int = 0) -> list[Event]:
         query = select(events).where(events.c.stream == stream, events.c.seq > after).order_by(events.c.seq)
         return self.database.read(lambda connection: [Event(*row) for row in connection.execute(query)])
+
+    def position(self) -> int:
+        """Of the newest event."""
+        return int(
+            self.database.read(lambda connection: connection.scalar(select(func.max(events.c.seq)))) or 0
+        )
 
     def entries(self, stream: str, entry_type: type[E]) -> list[E]:
         return [event.entry(entry_type) for event in self.events(stream) if event.holds(entry_type)]
@@ -115,6 +121,11 @@ class Ledger:
         insert = self.database.insert(caches).values(name=name, content=content)
         statement = insert.on_conflict_do_update(index_elements=["name"], set_={"content": content})
         self.database.write(lambda connection: connection.execute(statement))
+
+
+def newest_event(connection: Connection, stream: str) -> Event | None:
+    row = connection.execute(_NEWEST_OF_STREAM, {"stream": stream}).first()
+    return Event(*row) if row else None
 
 
 def insert_event(connection: Connection, event: Event) -> None:

@@ -32,9 +32,7 @@ class MiningLog:
             tasks = [task.model_dump(mode="json") for task in self.tasks]
             print_json({"path": str(self.path) if tasks else None, "tasks": tasks, "skipped": self.skipped})
         elif self.tasks:
-            say(
-                f"Wrote {counted(len(self.tasks), 'task')} to {self.path}. Commits that made none: {len(self.skipped)}."
-            )
+            say(f"Wrote {counted(len(self.tasks), 'task')} to {self.path}. Skipped: {len(self.skipped)}.")
             say_next(f"tiltyard batch {shlex.quote(str(self.path))} --every-worker")
         else:
             say(f"No task was found. Commits that change both code and tests: {len(self.skipped)}.")

@@ -1,0 +1,35 @@
+"""Watching for the processes that a test has started."""
+
+import contextlib
+import secrets
+import subprocess
+import time
+from pathlib import Path
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def unique_seconds():
+    """An argument for `sleep` by which that one process can be found."""
+    return f"600.{secrets.randbelow(10**9)}"
+
+
+def is_sleeping(seconds):
+    listing = subprocess.run(["ps", "-eo", "args"], capture_output=True, text=True, check=True).stdout
+    return f"sleep {seconds}" in listing.splitlines()
+
+
+def processes_with(variable):
+    """The ids of the processes whose environment holds `NAME=value`. Linux only."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if variable.encode() in path.read_bytes().split(b"\0"):
+                found.append(int(path.parent.name))
+    return found
