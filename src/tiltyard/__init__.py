@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tiltyard.errors import TiltyardError as TiltyardError
     from tiltyard.judging.ranking import rank as rank
+    from tiltyard.measuring.library import measure as measure
+    from tiltyard.records.measuring import Measurement as Measurement
     from tiltyard.routing.router import Router as Router
     from tiltyard.runs.library import arun as arun
     from tiltyard.runs.library import run as run
@@ -13,10 +15,12 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "Measurement": "records.measuring",
     "Router": "routing.router",
     "Run": "runs.state",
     "TiltyardError": "errors",
     "arun": "runs.library",
+    "measure": "measuring.library",
     "rank": "judging.ranking",
     "run": "runs.library",
 }

@@ -6,13 +6,14 @@ from functools import partial
 from pydantic import Field
 
 from tiltyard.attempts.job import Evidence, Job
+from tiltyard.attempts.measuring import benchmarked
 from tiltyard.attempts.work import Work, do_work
 from tiltyard.config.secrets import redact
 from tiltyard.records.base import Artifacts
 from tiltyard.records.evidence import Attempt, Baseline, Findings
 from tiltyard.records.journal import Journal
 from tiltyard.records.providers import ModelSettings
-from tiltyard.records.workers import ProviderFault, WorkerReport, WorkerSpec
+from tiltyard.records.workers import FaultKind, ProviderFault, WorkerReport, WorkerSpec
 from tiltyard.referee.examination import Referee
 from tiltyard.referee.stage import SetupError
 from tiltyard.workers.loading import load_worker
@@ -33,6 +34,9 @@ class AttemptJob(Job[Attempt]):
     start_patch: bytes = b""
     """Earlier work to build on. The attempt's own patch is still against the base."""
 
+    def check(self) -> None:
+        load_worker(self.worker, self.models).check()
+
     async def run(self, journal: Journal) -> Evidence[Attempt]:
         referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"))
         worker = load_worker(self.worker, self.models)
@@ -42,16 +46,17 @@ class AttemptJob(Job[Attempt]):
                     worker, self.prompt, self.contract, self.baseline, self.start_patch, journal
                 )
             except (SetupError, GitError, OSError) as error:
-                return self.lost(str(error))
+                return self.lost(str(error), kind="machine")
             try:
                 findings = await self._findings(work, referee)
             except (GitError, OSError) as error:
                 findings = Findings(status="invalid", reason=f"the referee could not test it: {error}")
+        findings = await benchmarked(self.contract, self.baseline, work.output, findings, journal)
         return self._evidence(work, findings, referee.files)
 
-    def lost(self, why: str) -> Evidence[Attempt]:
+    def lost(self, why: str, kind: FaultKind = "lost") -> Evidence[Attempt]:
         """The evidence for an attempt that the machine, not the worker, let down."""
-        report = WorkerReport(fault=ProviderFault(kind="machine", message=why))
+        report = WorkerReport(fault=ProviderFault(kind=kind, message=why))
         work = Work(report=report, started_at=time.time(), seconds=0.0)
         return self._evidence(work, Findings(status="invalid", reason=why), Artifacts())
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from tiltyard.attempts.job import Evidence, Job
+from tiltyard.attempts.measuring import benchmarked, probed
 from tiltyard.records.base import Artifacts
 from tiltyard.records.evidence import Baseline, Findings
 from tiltyard.records.journal import Journal
@@ -15,7 +16,8 @@ class BaselineJob(Job[Baseline]):
     async def run(self, journal: Journal) -> Evidence[Baseline]:
         files = Artifacts()
         async with host_busy():
-            return Evidence(found=await take_baseline(self.contract, files), files=files)
+            baseline = await take_baseline(self.contract, files)
+        return Evidence(found=await probed(self.contract, baseline, journal), files=files)
 
 
 class RefereeJob(Job[Findings]):
@@ -27,4 +29,6 @@ class RefereeJob(Job[Findings]):
     async def run(self, journal: Journal) -> Evidence[Findings]:
         referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"))
         async with host_busy():
-            return Evidence(found=await referee.examine(self.output), files=referee.files)
+            findings = await referee.examine(self.output)
+        findings = await benchmarked(self.contract, self.baseline, self.output, findings, journal)
+        return Evidence(found=findings, files=referee.files)

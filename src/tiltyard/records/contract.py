@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field, model_validator
 
 from tiltyard.records.base import Record, fingerprint
+from tiltyard.records.measuring import BenchmarkGate
 
 
 class Gate(Record):
@@ -77,6 +78,8 @@ class Contract(Record):
     base: Snapshot | None
     """None for a text task."""
     rules: Rules = Field(default_factory=Rules)
+    bench: BenchmarkGate | None = None
+    """Measured last, once every gate has passed."""
     hidden_files: tuple[HiddenFile, ...] = ()
     frozen_tests: dict[str, str] = Field(default_factory=dict)
     """Approved tests that every patch must hold as they are: blob ids by path."""

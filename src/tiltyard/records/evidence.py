@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from tiltyard.records.base import Entry, Record
+from tiltyard.records.measuring import Measurement
 from tiltyard.records.usage import Usage
 from tiltyard.records.workers import ProviderFault
 
@@ -87,6 +88,8 @@ class Findings(Record):
     proving_tests: tuple[str, ...] = ()
     """The candidate's own tests that fail on the base and pass with its patch."""
     api_changes: tuple[str, ...] = ()
+    measurement: Measurement | None = None
+    """Where a benchmark had a say."""
 
     @property
     def lines_changed(self) -> int:

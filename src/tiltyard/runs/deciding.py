@@ -19,7 +19,7 @@ async def decide(session: Session) -> Decision:
     decision = await choose_among(session, passed) if passed else _with_none_passed(session)
     session.run.refresh(session.ledger)
     return decision.model_copy(
-        update={"warnings": tuple(dict.fromkeys([*decision.warnings, *_warnings(session)]))}
+        update={"warnings": tuple(dict.fromkeys([*decision.warnings, *spending_warnings(session)]))}
     )
 
 
@@ -60,7 +60,7 @@ def _with_none_passed(session: Session) -> Decision:
     )
 
 
-def _warnings(session: Session) -> Iterator[str]:
+def spending_warnings(session: Session) -> Iterator[str]:
     run, budget = session.run, session.run.plan.budget_usd
     yield from run.plan.warnings
     for key in interrupted_calls(run.events):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tiltyard.judging.rubrics import RubricLike
+from tiltyard.measuring.terms import BenchOptions
 from tiltyard.records.contract import Gate
 from tiltyard.records.workers import WorkerSpec
 
@@ -52,6 +53,8 @@ class RunOptions(ContractOptions):
     max_judge_calls: int | None = None
     judge_concurrency: int | None = None
     tests_first: bool = False
+    bench: BenchOptions | None = None
+    bench_require: str = "faster"
     budget: float | None = None
     executor: str | None = None
     trust: bool = False

@@ -8,6 +8,7 @@ from tiltyard.errors import UsageError
 from tiltyard.executors.protocol import load_executor
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Snapshot
+from tiltyard.runs.bench_gate import with_bench_gate
 from tiltyard.runs.contracts import freeze_contract
 from tiltyard.runs.entrants import find_entrants
 from tiltyard.runs.entries import RunPlan
@@ -40,6 +41,8 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
         project, settings, options, None if is_text else base or take_snapshot(project)
     )
     contract = contract.model_copy(update={"timeout": min(contract.timeout, options.deadline or math.inf)})
+    if options.bench:
+        contract = with_bench_gate(contract, options.bench, options.bench_require, task)
     if options.tests_first and (is_text or not contract.visible_gates):
         fix = "Use it for a patch, with a --gate such as `pytest -q`."
         raise UsageError("no_test_gate", "--tests-first needs a gate that runs the project's tests.", fix)

@@ -34,7 +34,10 @@ def _rules(run: Run, ledger: Ledger, *, with_logs: bool) -> Iterator[str]:
         commands = "\n".join(f"    {gate.command}{places[gate.cwd]}" for gate in contract.visible_gates)
         yield f"Edit the files here. These commands must pass on a fresh copy of your work:\n{commands}"
     lines = ["Existing tests and test settings must keep passing as they are; new tests are welcome."]
-    if run.baseline.weak and not contract.frozen_tests:
+    if bench := contract.bench:
+        commands = ", ".join(f"`{command}`" for command in bench.benchmark.workloads)
+        lines.append(f"The referee will measure {commands}, which must be {bench.require.replace('-', ' ')}.")
+    if run.baseline.weak and not contract.frozen_tests and not (bench and bench.require == "faster"):
         lines.append("No test shows the need for this change yet, so add one that fails without it.")
     for label, values in (
         (

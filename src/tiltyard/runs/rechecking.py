@@ -13,6 +13,7 @@ from tiltyard.runs.waves import gather_limited
 
 async def recheck(session: Session, *, allow: Sequence[str] = (), known_failures: Sequence[str] = ()) -> Run:
     run, plan = session.run, session.run.plan
+    run.refuse_unless_task()
     if run.ruling is None:
         fix = f"Finish it with `tiltyard resume {run.run_id}`."
         raise UsageError("unfinished", f"The run {run.run_id} is unfinished.", fix)

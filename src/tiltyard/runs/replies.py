@@ -35,6 +35,7 @@ async def resume(session: Session, *, budget: float | None = None, retry: bool =
 
 async def answer(session: Session, text: str, *, attempt: str | None = None) -> Run:
     run, ruling = session.run, session.run.ruling
+    run.refuse_unless_task()
     if ruling is None or ruling.verdict not in ("ask", "split") or ruling.needs == "budget":
         fix = f"See where it stands with `tiltyard show {run.run_id}`; `revise` asks for a change."
         raise UsageError("no_question", f"The run {run.run_id} has no open question.", fix)
@@ -62,6 +63,7 @@ async def answer(session: Session, text: str, *, attempt: str | None = None) -> 
 
 async def revise(session: Session, text: str, *, attempt: str | None = None) -> Run:
     run = session.run
+    run.refuse_unless_task()
     reference = attempt or run.leading_attempt_id
     if run.ruling is None or reference is None:
         fix = "Name one with --attempt." if run.ruling else f"Finish it with `tiltyard resume {run.run_id}`."

@@ -129,10 +129,16 @@ class Run:
     def exit_code(self) -> Exit:
         return EXIT_CODES[self.decision]
 
+    def refuse_unless_task(self) -> None:
+        if (mode := self.started.mode) != "task":
+            fix = "Its contract is frozen: start a new run with what should change."
+            raise UsageError("wrong_mode", f"{self.run_id} is a run of `{mode}`, not a single task.", fix)
+
     def is_unproven(self, attempt: Attempt) -> bool:
         """Under a weak gate, passing means nothing unless tests that were added made the gate strong."""
         contract = self.plan.contract
-        is_proven = contract.frozen_tests or attempt.findings.proving_tests
+        is_faster = (found := attempt.findings.measurement) and found.verdict == "improved"
+        is_proven = contract.frozen_tests or attempt.findings.proving_tests or is_faster
         return contract.base is not None and self.baseline.weak and not is_proven
 
     def attempt(self, reference: str) -> Attempt:

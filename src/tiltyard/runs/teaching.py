@@ -33,7 +33,8 @@ def append_and_teach(
 
 def _lessons(run: Run) -> Iterator[Lesson]:
     for attempt in run.attempts:
-        yield from _from_attempt(run, attempt)
+        if attempt.worker_version:  # A merge of several attempts is no worker's.
+            yield from _from_attempt(run, attempt)
     for ranked in run.entries(Ranked):
         ranking = tuple(run.attempt(name).worker for name in ranked.order)
         if len(set(ranking)) > 1:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 async def finish_pending(session: Session) -> None:
     """An attempt that the budget stops stays pending, so that a larger budget can carry it on."""
-    attempts = (_attempt(session, start) for start in session.run.pending)
+    attempts = (carry_out(session, start) for start in session.run.pending)
     await gather_limited(attempts, session.run.plan.concurrency)
 
 
@@ -38,7 +38,7 @@ async def gather_limited(work: Iterable[Coroutine[Any, Any, T]], limit: int) -> 
     return [results[index] for index in sorted(results)]
 
 
-async def _attempt(session: Session, start: Start) -> None:
+async def carry_out(session: Session, start: Start) -> None:
     plan = session.run.plan
     approved_tests = session.ledger.artifact(plan.tests_patch_id) if plan.tests_patch_id else b""
     job = AttemptJob(
@@ -53,7 +53,7 @@ async def _attempt(session: Session, start: Start) -> None:
     )
     with contextlib.suppress(BudgetExhaustedError):
         try:
-            evidence = await session.execute(job, start.attempt_id)
+            evidence = await session.execute(job, start.continues or start.attempt_id)
         except JobLostError as error:
             evidence = job.lost(error.message)
         session.record(evidence.found, files=evidence.files)

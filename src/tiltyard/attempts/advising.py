@@ -1,0 +1,57 @@
+"""Jobs that inform the choice of ideas: a profile, and a planner's advice. Neither changes anything."""
+
+from tiltyard.attempts.job import Evidence, Job
+from tiltyard.attempts.measuring import patched_stage
+from tiltyard.attempts.work import do_work
+from tiltyard.records.evidence import Baseline
+from tiltyard.records.journal import Journal
+from tiltyard.records.providers import ModelSettings
+from tiltyard.records.workers import WorkerSpec
+from tiltyard.referee.stage import SETUP_SECONDS, SetupError
+from tiltyard.workers.loading import load_worker
+from tiltyard.workspace.host_lock import host_busy
+
+_PROFILE_CHARACTERS = 8000
+
+
+class ProfileJob(Job[str]):
+    """The start of what the last command prints: profilers put the hottest code first."""
+
+    commands: tuple[str, ...]
+    patch: bytes = b""
+    import_roots: tuple[str, ...] = ()
+
+    async def run(self, journal: Journal) -> Evidence[str]:
+        output = ""
+        try:
+            async with host_busy(), patched_stage(self.contract, self.patch, self.import_roots) as stage:
+                for command in self.commands:
+                    result = await stage.run(command, timeout=SETUP_SECONDS)
+                    output = result.output.strip()[:_PROFILE_CHARACTERS]
+                    if not result.ok:
+                        await journal.note(
+                            "profile", f"`{command}` failed, so there is no profile: {output[-200:]}"
+                        )
+                        return Evidence(found="")
+        except SetupError:
+            return Evidence(found="")
+        return Evidence(found=output)
+
+
+class AdviceJob(Job[str]):
+    """What a worker says after reading the code. Whatever it edits is thrown away."""
+
+    worker: WorkerSpec
+    prompt: str
+    baseline: Baseline
+    models: ModelSettings
+    patch: bytes = b""
+
+    async def run(self, journal: Journal) -> Evidence[str]:
+        worker = load_worker(self.worker, self.models)
+        try:
+            async with host_busy():
+                work = await do_work(worker, self.prompt, self.contract, self.baseline, self.patch, journal)
+        except SetupError:
+            return Evidence(found="")
+        return Evidence(found=work.report.text)

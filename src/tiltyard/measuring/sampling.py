@@ -1,0 +1,121 @@
+"""Taking samples: from a command in the user's folder, from a command on a stage, or from a function."""
+
+import math
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Protocol, SupportsFloat
+
+from tiltyard.errors import EvidenceError
+from tiltyard.measuring import stopwatch
+from tiltyard.measuring.effects import Sample
+from tiltyard.records.measuring import TIMED_METRICS, Benchmark, Side
+from tiltyard.referee.stage import SETUP_SECONDS, Stage
+from tiltyard.workspace.process import ProcessResult, run_process
+from tiltyard.workspace.toolchains import paths_named_in
+
+_METRIC_LINE = re.compile(r"\bMETRIC[ \t]+([^\s=]+)[ \t]*=[ \t]*(\S*)")
+_REPORT_LINE = re.compile(rf"^{stopwatch.REPORT} ([\d.e-]+) ([\d.e-]+) ([\d.e-]+)$", re.MULTILINE)
+_NUMBER_AND_UNIT = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)[^\d.,]*[.,]?")
+_SHOWN_CHARACTERS = 400
+
+
+class SampleError(EvidenceError):
+    """One side gave no sample that can be used."""
+
+    def __init__(self, side: Side, problem: str, *, forged: bool = False) -> None:
+        super().__init__("bad_sample", f"On the {side}, {problem}.", "Correct it, and measure again.")
+        self.side, self.problem, self.forged = side, problem, forged
+
+
+class Sampler(Protocol):
+    @property
+    def printed(self) -> Sequence[Sequence[str]]:
+        """For each workload, the names on its METRIC lines in the last sample."""
+
+    async def build(self) -> None: ...
+
+    async def sample(self) -> Sample: ...
+
+
+class CommandSampler:
+    """Runs on `stage`, or else unconfined in the current folder."""
+
+    def __init__(self, side: Side, benchmark: Benchmark, stage: Stage | None = None) -> None:
+        self._side, self._benchmark, self._stage = side, benchmark, stage
+        self.printed: list[list[str]] = []
+
+    async def build(self) -> None:
+        for command in self._benchmark.build:
+            await self._run(command, SETUP_SECONDS)
+
+    async def sample(self) -> Sample:
+        self.printed, workloads = [], []
+        for command in self._benchmark.workloads:
+            output = await self._run(command, self._benchmark.seconds)
+            if len(reports := _REPORT_LINE.findall(output)) != 1:
+                raise SampleError(self._side, f"`{command}` interfered with the stopwatch", forged=True)
+            printed = self._printed_metrics(command, output)
+            self.printed.append(list(printed))
+            workloads.append(dict(zip(TIMED_METRICS, map(float, reports[0]), strict=True)) | printed)
+        return workloads
+
+    def _printed_metrics(self, command: str, output: str) -> dict[str, float]:
+        metrics: dict[str, float] = {}
+        for name, text in _METRIC_LINE.findall(output):
+            if name in metrics:
+                raise SampleError(self._side, f"`{command}` printed METRIC {name} twice", forged=True)
+            number = _NUMBER_AND_UNIT.fullmatch(text)
+            source = f"`{command}` printed METRIC {name} as"
+            metrics[name] = _checked(float(number[1]) if number else text, self._side, source)
+        return metrics
+
+    async def _run(self, command: str, timeout: float) -> str:
+        result = await self._under_stopwatch(command, timeout)
+        if result.ok:
+            return result.output
+        ending = f"ran past {timeout:g} s" if result.timed_out else f"exited with code {result.exit_code}"
+        last_words = _REPORT_LINE.sub("", result.output).strip()[-_SHOWN_CHARACTERS:]
+        raise SampleError(self._side, f"`{command}` {ending}" + (f": {last_words}" if last_words else ""))
+
+    async def _under_stopwatch(self, command: str, timeout: float) -> ProcessResult:
+        python = f"exec {shlex.quote(str(Path(sys.executable).resolve()))} -I -S -"
+        if self._stage is None:
+            env = {**os.environ, stopwatch.COMMAND_VARIABLE: command}
+            return await run_process(
+                python, cwd=Path.cwd(), env=env, timeout=timeout, stdin=_stopwatch(), merge_output=True
+            )
+        command = self._stage.localised(command)
+        return await self._stage.reading(*paths_named_in(command)).run(
+            python, timeout=timeout, env={stopwatch.COMMAND_VARIABLE: command}, stdin=_stopwatch()
+        )
+
+
+@dataclass(frozen=True)
+class FunctionSampler:
+    side: Side
+    function: Callable[[], float]
+    metric: str
+    printed: Sequence[Sequence[str]] = ()
+
+    async def build(self) -> None:
+        pass
+
+    async def sample(self) -> Sample:
+        return [{self.metric: _checked(self.function(), self.side, "the function returned")}]
+
+
+def _checked(value: object, side: Side, source: str) -> float:
+    if isinstance(value, SupportsFloat) and not isinstance(value, bool) and 0 <= float(value) < math.inf:
+        return float(value)
+    raise SampleError(side, f"{source} {repr(value)[:40]}, where a finite number from 0 up is needed")
+
+
+@cache
+def _stopwatch() -> str:
+    return Path(stopwatch.__file__).read_text(encoding="utf-8")
