@@ -1,7 +1,6 @@
 """What every command shares: `--json`, the two consoles, and text that stays text."""
 
 import json
-import re
 import sys
 from collections.abc import Mapping
 from functools import cache
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from tiltyard.errors import Exit
+from tiltyard.records.words import visible
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -38,8 +38,6 @@ EVIDENCE_PANEL = "See the evidence"
 SETUP_PANEL = "Set up and maintain"
 PANELS = (RUN_PANEL, ROUTE_PANEL, MEASURE_PANEL, RELEASE_PANEL, EVIDENCE_PANEL, SETUP_PANEL)
 
-_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
 
 @cache
 def console(*, stderr: bool = False) -> "Console":
@@ -55,8 +53,7 @@ def plain(text: object, style: str = "") -> "Text":
     """Show control characters as escapes, so that no output can drive the terminal."""
     from rich.text import Text
 
-    lines = str(text).replace("\r\n", "\n")
-    return Text(_CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], lines), style=style)
+    return Text(visible(str(text)), style=style)
 
 
 def say(text: object = "", style: str = "") -> None:

@@ -1,7 +1,10 @@
 """Small pieces of the sentences that Tiltyard writes."""
 
 import itertools
+import re
 from collections.abc import Sequence
+
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def counted(count: int, noun: str) -> str:
@@ -14,3 +17,8 @@ def listed(names: Sequence[str], room: int = 90) -> str:
     shown = names[: max(1, sum(length <= room for length in lengths))]
     rest = f" and {len(names) - len(shown)} more" if len(names) > len(shown) else ""
     return ", ".join(name if len(name) <= 2 * room else f"{name[: 2 * room]}..." for name in shown) + rest
+
+
+def visible(text: str) -> str:
+    """With escapes in place of the characters that drive a terminal or reorder what is read."""
+    return _CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
