@@ -9,7 +9,7 @@ from tiltyard.release.checks.trace import Event
 from tiltyard.release.evidence.bundle import Evidence
 from tiltyard.release.evidence.rechecking import recorded, subject_of
 from tiltyard.release.evidence.results import Results
-from tiltyard.release.gate.record import Variant
+from tiltyard.release.gate.record import Comparison, Variant
 from tiltyard.release.gate.verdict import compare
 from tiltyard.release.terms import SIDES, Role, Side
 
@@ -48,13 +48,19 @@ class Handoff(Record):
 
 def explain(evidence: Evidence, case_id: str, replay: str) -> Handoff:
     """`replay` is the command that reaches this result again."""
-    cases, policy = evidence.cases, evidence.policy
-    results, redactor = cases.results, policy.redactor()
-    if not (rows := cases.rows(case) if (case := cases.index.get(case_id, 0)) else []):
+    cases, redactor = evidence.cases, evidence.policy.redactor()
+    if not (case := cases.index.get(case_id)) or not cases.rows(case):
         close = difflib.get_close_matches(case_id, cases.ids[1:5000], n=1)
         fix = f"Did you mean {redactor.text(close[0])}?" if close else "Take the id from `tiltyard compare`."
         raise UsageError("unknown_case", f"The results have no case {case_id!r}.", fix)
-    comparison, shown_id = compare(evidence), redactor.text(case_id)
+    return hand_over(evidence, compare(evidence), case_id, replay)
+
+
+def hand_over(evidence: Evidence, comparison: Comparison, case_id: str, replay: str) -> Handoff:
+    """For a case that the results are known to hold."""
+    cases, policy = evidence.cases, evidence.policy
+    results, redactor, case = cases.results, policy.redactor(), cases.index[case_id]
+    rows, shown_id = cases.rows(case), redactor.text(case_id)
     violations = [found for found in (*comparison.blockers, *comparison.excused) if found.case_id == shown_id]
     problems = [found for found in comparison.invalid if found.case_id == shown_id]
     roles: list[Role] = ["agent"] if violations else []

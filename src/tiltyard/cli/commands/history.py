@@ -75,7 +75,7 @@ def diff(
     """Print the winner's patch or answer. Into a pipe or a file it goes byte for byte."""
     from tiltyard.cli.sessions import named_run
     from tiltyard.cli.views.patches import show_patch
-    from tiltyard.cli.views.run import next_command
+    from tiltyard.runs.next_step import next_command
 
     with named_run(run, ledger) as named:
         state = named.run

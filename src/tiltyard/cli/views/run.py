@@ -1,7 +1,5 @@
 """A run in the terminal: the attempts, the decision and why, and what to do next."""
 
-import shlex
-
 from tiltyard.cli.output import console, new_table, plain, say, say_next, warn
 from tiltyard.cli.views.judging import show_judging
 from tiltyard.cli.views.patches import show_patch
@@ -9,10 +7,11 @@ from tiltyard.cli.views.run_list import VERDICT_STYLES
 from tiltyard.ledger.journal import finished_calls
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.evidence import Attempt, Status
-from tiltyard.records.runs import Applied, Decision, RunReopened
+from tiltyard.records.runs import Decision
 from tiltyard.records.usage import Usage, dollars
 from tiltyard.records.words import listed
 from tiltyard.runs.entries import Wave
+from tiltyard.runs.next_step import next_command
 from tiltyard.runs.state import Run
 
 STATUS_MARKS: dict[Status, tuple[str, str]] = {
@@ -46,28 +45,6 @@ def show_run(run: Run, ledger: Ledger, *, with_next: bool = True) -> None:
 
 def cost_of(usage: Usage) -> str:
     return dollars(usage.cost_usd) + (" notional" if usage.notional else "")
-
-
-def next_command(run: Run) -> str:
-    ruling, run_id = run.ruling, run.run_id
-    if ruling is None:
-        return f"tiltyard resume {run_id}"
-    if ruling.verdict == "admit":
-        if run.plan.contract.base is None or run.latest(Applied, since=RunReopened):
-            return f"tiltyard feedback {run_id} --accept"
-        return f"tiltyard apply {run_id}"
-    if ruling.needs == "review":
-        edits = run.attempt(ruling.about[0]).findings.guarded_edits
-        return f"tiltyard recheck {run_id} " + " ".join(f"--allow {shlex.quote(path)}" for path in edits)
-    if ruling.needs == "budget":
-        return f"tiltyard resume {run_id} --budget USD"
-    if ruling.needs == "choice":
-        return f"tiltyard answer {run_id} 1   (or another camp's number, or what you want in words)"
-    if ruling.verdict in ("ask", "split"):
-        return f"tiltyard answer {run_id} " + ("yes" if ruling.needs in ("approval", "tests") else '"..."')
-    if ruling.verdict == "rerun":
-        return f"tiltyard resume {run_id} --retry"
-    return _after_rejection(run)
 
 
 def show_attempt(attempt: Attempt, ledger: Ledger) -> None:
@@ -128,15 +105,3 @@ def _show_decision(run: Run, ruling: Decision, ledger: Ledger) -> None:
         say(f"Read it with `tiltyard diff {run.run_id} --attempt {ruling.about[0]}`.", "dim")
     for subtask in ruling.subtasks:
         say(f"  - {subtask}")
-
-
-def _after_rejection(run: Run) -> str:
-    """An attempt that fixed tests and broke none may have been held back by unrelated failures alone."""
-    for attempt in run.round:
-        tests = attempt.findings.gates[-1].tests if attempt.findings.gates else None
-        if tests and tests.fixed and 0 < len(tests.still_failing) <= 10 and not tests.broken:
-            flags = " ".join(f"--known-failure {shlex.quote(test)}" for test in tests.still_failing)
-            return f"tiltyard recheck {run.run_id} {flags}   (if those are unrelated to the task)"
-    if not run.attempts:
-        return 'tiltyard run "YOUR TASK"'
-    return f"tiltyard show {run.run_id} --attempt {run.attempts[-1].attempt_id}"

@@ -1,0 +1,40 @@
+"""The command that takes a run further."""
+
+import shlex
+
+from tiltyard.records.runs import Applied, RunReopened
+from tiltyard.runs.state import Run
+
+
+def next_command(run: Run) -> str:
+    ruling, run_id = run.ruling, run.run_id
+    if ruling is None:
+        return f"tiltyard resume {run_id}"
+    if ruling.verdict == "admit":
+        if run.plan.contract.base is None or run.latest(Applied, since=RunReopened):
+            return f"tiltyard feedback {run_id} --accept"
+        return f"tiltyard apply {run_id}"
+    if ruling.needs == "review":
+        edits = run.attempt(ruling.about[0]).findings.guarded_edits
+        return f"tiltyard recheck {run_id} " + " ".join(f"--allow {shlex.quote(path)}" for path in edits)
+    if ruling.needs == "budget":
+        return f"tiltyard resume {run_id} --budget USD"
+    if ruling.needs == "choice":
+        return f"tiltyard answer {run_id} 1   (or another camp's number, or what you want in words)"
+    if ruling.verdict in ("ask", "split"):
+        return f"tiltyard answer {run_id} " + ("yes" if ruling.needs in ("approval", "tests") else '"..."')
+    if ruling.verdict == "rerun":
+        return f"tiltyard resume {run_id} --retry"
+    return _after_rejection(run)
+
+
+def _after_rejection(run: Run) -> str:
+    """An attempt that fixed tests and broke none may have been held back by unrelated failures alone."""
+    for attempt in run.round:
+        tests = attempt.findings.gates[-1].tests if attempt.findings.gates else None
+        if tests and tests.fixed and 0 < len(tests.still_failing) <= 10 and not tests.broken:
+            flags = " ".join(f"--known-failure {shlex.quote(test)}" for test in tests.still_failing)
+            return f"tiltyard recheck {run.run_id} {flags}   (if those are unrelated to the task)"
+    if not run.attempts:
+        return 'tiltyard run "YOUR TASK"'
+    return f"tiltyard show {run.run_id} --attempt {run.attempts[-1].attempt_id}"
