@@ -1,0 +1,100 @@
+"""What a run's decision rests on: each claim, the proof that it needs, the evidence, and what follows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tiltyard.judging.explanation import NO_WINNER
+from tiltyard.records.evidence import Attempt, Status
+from tiltyard.records.judging import Approval, Ranked
+from tiltyard.records.runs import Applied, RunReopened
+from tiltyard.records.words import listed
+from tiltyard.runs.entries import Feedback
+from tiltyard.runs.state import Run
+
+_CONSEQUENCES: dict[Status, str] = {
+    "passed": "It may be admitted.",
+    "failed": "Vetoed.",
+    "disqualified": "Vetoed, whatever the gates say.",
+    "needs_review": "Not admitted unless a person allows its edits to tests.",
+    "asked": "It waits for an answer.",
+    "invalid": "Nothing follows about the worker.",
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    claim: str
+    required: str
+    status: str
+    evidence: str
+    follows: str
+    anchor: str = ""
+    """The part of the page that holds the evidence in full."""
+
+
+def claims_of(run: Run) -> list[Claim]:
+    return [*_gates(run), *(_attempt(run, each) for each in run.attempts), *_judge(run), *_person(run)]
+
+
+def _gates(run: Run) -> Iterator[Claim]:
+    baseline = run.baseline
+    claim, required = "The gates can tell done from not done", "A gate or a new test fails on the base."
+    failing = [gate.result.reason for gate in baseline.gates if gate.result.check == "fail"]
+    proving = [test for attempt in run.attempts for test in attempt.findings.proving_tests]
+    if problem := baseline.cannot_run or baseline.invalid:
+        yield Claim(claim, required, "invalid", problem, "No attempt can be judged.", "base")
+    elif failing:
+        yield Claim(claim, required, "pass", f"On the base, {failing[0]}", "Passing counts as proof.", "base")
+    elif proving:
+        evidence = f"New tests fail on the base: {listed(proving)}"
+        yield Claim(claim, required, "pass", evidence, "Proof for the patches that add them.", "base")
+    elif baseline.gates:
+        follows = "A judge or a person must approve."
+        yield Claim(claim, required, "open", "Every gate already passes on the base", follows, "base")
+
+
+def _attempt(run: Run, attempt: Attempt) -> Claim:
+    contract = run.plan.contract
+    required = "Every gate passes" if contract.rules.gates else "It finishes with a result"
+    if contract.base and contract.rules.gates:
+        required += " on the base's tests"
+    if contract.rules.protect:
+        required += ", and no protected path changes"
+    follows = _CONSEQUENCES[attempt.status]
+    if attempt.attempt_id == run.winner_attempt_id:
+        follows = "Admitted."
+    elif attempt.status == "passed" and run.winner:
+        follows = f"{run.winner} ({run.winner_attempt_id}) was chosen instead."
+    elif attempt.status == "passed" and run.is_unproven(attempt):
+        follows = "Unproven, since the base passes too."
+    claim = f"{attempt.worker} did the task"
+    return Claim(claim, f"{required}.", attempt.status, attempt.reason, follows, attempt.attempt_id)
+
+
+def _judge(run: Run) -> Iterator[Claim]:
+    if ranked := run.latest(Ranked, since=RunReopened):
+        claim, required = (
+            "One of those that passed is best",
+            "A blind judge prefers it, beyond position bias.",
+        )
+        if ranked.order:
+            evidence = f"{run.attempt(ranked.order[0]).worker} leads after {ranked.ranking.calls} calls"
+            yield Claim(claim, required, "pass", evidence, "It goes first.", "judge")
+        else:
+            why = NO_WINNER[ranked.ranking.withheld or "position_bias"]
+            yield Claim(claim, required, "open", why, "The judge's order does not count.", "judge")
+    if approval := run.latest(Approval, since=RunReopened):
+        claim = f"{run.attempt(approval.attempt_id).worker} improves on the base"
+        status, follows = ("pass", "It may be admitted.") if approval.approved else ("open", "Not approved.")
+        yield Claim(claim, "The judge prefers it to no change.", status, approval.reason, follows, "judge")
+
+
+def _person(run: Run) -> Iterator[Claim]:
+    claim, required = "The result is what was wanted", "A person accepts or applies it."
+    if reviews := [each for each in run.entries(Feedback, since=RunReopened) if each.review]:
+        evidence = f"Reviewed by {reviews[-1].person or 'a person'}"
+        yield Claim(claim, required, str(reviews[-1].review), evidence, "The router has learnt from it.")
+    elif applied := run.latest(Applied, since=RunReopened):
+        yield Claim(claim, required, "applied", f"Applied by {applied.person}", "It counts as accepted.")
+    elif run.decision == "admit":
+        yield Claim(claim, required, "open", "Nobody has reviewed it yet", "It waits in the inbox.")
