@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tiltyard.judging.ranking import rank as rank
     from tiltyard.measuring.library import measure as measure
     from tiltyard.records.measuring import Measurement as Measurement
+    from tiltyard.release.rollout.client import Rollout as Rollout
     from tiltyard.routing.router import Router as Router
     from tiltyard.runs.library import arun as arun
     from tiltyard.runs.library import run as run
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "Measurement": "records.measuring",
+    "Rollout": "release.rollout.client",
     "Router": "routing.router",
     "Run": "runs.state",
     "TiltyardError": "errors",

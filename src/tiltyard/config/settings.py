@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from tiltyard.records.base import Record
 from tiltyard.records.contract import Rules, SandboxSettings
+from tiltyard.records.gateway import GatewaySettings
 from tiltyard.records.providers import ModelSettings, Price, Provider
 from tiltyard.records.workers import WorkerSpec
 
@@ -77,6 +78,7 @@ class Settings(Record):
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     providers: dict[str, Provider] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings)
 
     @field_validator("workers", mode="before")
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from tiltyard.ledger.events import Event
-from tiltyard.ledger.schema import attempts, runs, spend
+from tiltyard.ledger.schema import attempts, rollout_requests, runs, spend
 
 _TITLE_CHARACTERS = 200
 
@@ -52,6 +52,14 @@ def _add_spend(connection: Connection, event: Event, entry: dict[str, Any]) -> N
     connection.execute(spend.insert(), {**row, "cost_usd": entry["usage"]["cost_usd"]})
 
 
+def _index_requests(connection: Connection, event: Event, entry: dict[str, Any]) -> None:
+    mentioned = entry["observations"] if "observations" in entry else [entry["request"]]
+    if ids := {request["request_id"] for request in mentioned}:
+        connection.execute(
+            rollout_requests.insert(), [{"request_id": each, "seq": event.seq} for each in ids]
+        )
+
+
 _PROJECTIONS: dict[str, Callable[[Connection, Event, dict[str, Any]], None]] = {
     "run.started": _add_run,
     "run.decided": _update_run(decision="verdict", winner_attempt_id="winner_attempt_id"),
@@ -61,4 +69,6 @@ _PROJECTIONS: dict[str, Callable[[Connection, Event, dict[str, Any]], None]] = {
     "run.feedback": _update_run(review="review"),
     "attempt": _put_attempt,
     "call.finished": _add_spend,
+    "rollout.traffic": _index_requests,
+    "rollout.reported": _index_requests,
 }

@@ -84,6 +84,27 @@ caches = Table(
     Column("content", Text, nullable=False),
 )
 
+rollout_requests = Table(
+    "rollout_requests",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+)
+
+# Neither evidence nor derived: users' text, kept on request and until it expires or is deleted.
+rollout_bodies = Table(
+    "rollout_bodies",
+    metadata,
+    Column("request_id", Text, primary_key=True),
+    Column("side", Text, primary_key=True),
+    Column("rollout", Text, nullable=False),
+    Column("user_hash", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("input", Text, nullable=False),
+    Column("output", Text),
+    Index("bodies_by_expiry", "rollout", "expires_at"),
+)
+
 APPEND_ONLY = (events, artifacts)
 
 

@@ -128,6 +128,13 @@ def newest_event(connection: Connection, stream: str) -> Event | None:
     return Event(*row) if row else None
 
 
+def append_within(connection: Connection, stream: str, entry: Entry) -> None:
+    """For an entry that must stand or fall with other changes in a `Database.write`."""
+    newest = newest_event(connection, stream)
+    draft = Event(0, stream, entry.entry_type, "", time.time(), entry.model_dump_json(), "")
+    insert_event(connection, replace(draft, digest=draft.digest_after(newest.digest if newest else "")))
+
+
 def insert_event(connection: Connection, event: Event) -> None:
     row = asdict(event)
     del row["seq"]

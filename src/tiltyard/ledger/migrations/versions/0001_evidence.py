@@ -49,7 +49,20 @@ def upgrade() -> None:
         Column("at", Double, nullable=False),
     )
     op.create_table("caches", Column("name", Text, primary_key=True), *_text("content"))
+    op.create_table(
+        "rollout_requests",
+        Column("request_id", Text, primary_key=True),
+        Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    )
+    op.create_table(
+        "rollout_bodies",
+        *(Column(name, Text, primary_key=True) for name in ("request_id", "side")),
+        *_text("rollout", "user_hash", "input"),
+        Column("expires_at", Double, nullable=False),
+        Column("output", Text),
+    )
     for name, table, columns in (
+        ("bodies_by_expiry", "rollout_bodies", ["rollout", "expires_at"]),
         ("events_by_stream", "events", ["stream", "seq"]),
         ("events_by_type", "events", ["type", "seq"]),
         ("runs_by_seq", "runs", ["seq"]),

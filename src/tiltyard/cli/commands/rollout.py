@@ -1,0 +1,217 @@
+"""`tiltyard rollout`: a promoted challenger's way to users, and back."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tiltyard.cli.output import (
+    RELEASE_PANEL,
+    JsonOption,
+    LedgerOption,
+    TrustOption,
+    print_json,
+    say,
+    say_next,
+)
+from tiltyard.cli.release_options import (
+    ChallengerOption,
+    ChampionOption,
+    FieldsOption,
+    PolicyOption,
+    PreferencesOption,
+    ResultFiles,
+    reading,
+)
+from tiltyard.errors import UsageError
+
+if TYPE_CHECKING:
+    from tiltyard.ledger.store import Ledger
+    from tiltyard.release.rollout.record import Pace
+
+app = typer.Typer()
+rollout = typer.Typer(help="Take a promoted challenger to users in stages, with a kill switch.")
+app.add_typer(rollout, name="rollout", rich_help_panel=RELEASE_PANEL)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The rollout, and its model name at the gateway.")]
+RequestOption = Annotated[str | None, typer.Option("--request", metavar="ID", help="Only this request.")]
+
+
+@rollout.command()
+def start(
+    name: Name,
+    files: ResultFiles,
+    policy: PolicyOption,
+    internal: Annotated[
+        list[str], typer.Option(metavar="GLOB", help="Keys of the users who try it first. Repeatable.")
+    ],
+    shadow: Annotated[float, typer.Option(metavar="PERCENT", help="Of requests, at shadow.")] = 100,
+    canary: Annotated[float, typer.Option(metavar="PERCENT", help="Of users, at canary.")] = 5,
+    control: Annotated[
+        float, typer.Option(metavar="PERCENT", help="Of requests at full, also sent to the champion.")
+    ] = 5,
+    minimum_requests: Annotated[int, typer.Option(help="For each side, to leave a stage.")] = 100,
+    maximum_missing: Annotated[float, typer.Option(metavar="PERCENT", help="Of a stage's telemetry.")] = 5,
+    keep_bodies: Annotated[
+        float | None, typer.Option(metavar="DAYS", help="Store prompts and replies, redacted, this long.")
+    ] = None,
+    preferences: PreferencesOption = None,
+    champion: ChampionOption = None,
+    challenger: ChallengerOption = None,
+    fields: FieldsOption = None,
+    approval: Annotated[Path | None, typer.Option(metavar="FILE", help="As for compare.")] = None,
+    trust: TrustOption = False,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare the evidence, and on promote or an approved hold begin with internal users."""
+    from tiltyard.cli.views.rollout import show_rollout
+    from tiltyard.config.project import Project
+    from tiltyard.release.evidence.bundle import gather
+    from tiltyard.release.gate.approval import with_approval_on_file
+    from tiltyard.release.gate.verdict import compare
+    from tiltyard.release.rollout import control as rollouts
+
+    pace = _pace(
+        internal_keys=internal,
+        shadow_percent=shadow,
+        canary_percent=canary,
+        control_percent=control,
+        minimum_requests=minimum_requests,
+        maximum_missing_percent=maximum_missing,
+        keep_bodies_days=keep_bodies,
+    )
+    settings = Project.find().settings(trust=trust)
+    evidence = gather(files, policy, preferences or (), reading(champion, challenger, fields), trust=trust)
+    comparison = with_approval_on_file(compare(evidence), evidence.policy, policy, approval)
+    plan = rollouts.plan_rollout(name, comparison, evidence.policy, policy, pace, settings)
+    with _opened(ledger) as opened:
+        rollouts.start(opened, plan, comparison, _person())
+        show_rollout(opened, name, as_json)
+
+
+@rollout.command()
+def status(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Default: all.")] = None,
+    request: RequestOption = None,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the stage, the traffic, and the evidence against each limit."""
+    from tiltyard.cli.views import rollout as view
+
+    with _opened(ledger) as opened:
+        if request:
+            view.show_request(opened, request, as_json)
+        elif name:
+            view.show_rollout(opened, name, as_json)
+        else:
+            view.show_rollouts(opened, as_json)
+
+
+@rollout.command()
+def advance(name: Name, ledger: LedgerOption = None, as_json: JsonOption = False) -> None:
+    """Move to the next stage: internal, shadow, canary, full. Exits 3 while telemetry is missing."""
+    from tiltyard.cli.views.rollout import show_rollout
+    from tiltyard.release.rollout import control
+
+    with _opened(ledger) as opened:
+        control.advance(opened, name, _person())
+        show_rollout(opened, name, as_json)
+
+
+@rollout.command()
+def kill(
+    name: Name,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the record.")] = "",
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send everyone back to the champion, within a second and in every process."""
+    from tiltyard.release.rollout import switch
+
+    with _opened(ledger) as opened:
+        switch.kill(opened, name, reason)
+        # Only now, so that the switch does not wait for these imports.
+        from tiltyard.cli.views.rollout import show_rollout
+
+        show_rollout(opened, name, as_json)
+
+
+@rollout.command()
+def export(
+    name: Name,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.jsonl", help="Where to write.")],
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the shadow pairs as results for compare."""
+    import shlex
+
+    from tiltyard.release.documents import require_not_an_input
+    from tiltyard.release.rollout.export import export_pairs
+    from tiltyard.release.rollout.state import find_standing
+
+    with _opened(ledger) as opened:
+        plan = find_standing(opened, name).plan
+        require_not_an_input(output, [Path(plan.policy_path), Path(opened.database.name)])
+        done = export_pairs(opened, plan, output)
+    if as_json:
+        return print_json({"path": str(output), "pairs": done.pairs, "incomplete": done.incomplete})
+    say(f"Wrote {done.pairs:,} pairs to {output}. Left out for lack of one side: {done.incomplete:,}.")
+    return say_next(shlex.join(["tiltyard", "compare", str(output), "--policy", plan.policy_path]))
+
+
+@rollout.command()
+def delete(
+    name: Name,
+    user: Annotated[str | None, typer.Option(metavar="KEY", help="Only this user's.")] = None,
+    request: RequestOption = None,
+    everything: Annotated[bool, typer.Option("--all", help="All of this rollout's.")] = False,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the tombstone.")] = "deleted on request",
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete stored prompts and replies, and leave a tombstone."""
+    from tiltyard.records.base import printable
+    from tiltyard.release.rollout.bodies import delete_bodies
+    from tiltyard.release.rollout.state import find_standing
+
+    if [bool(user), bool(request), everything].count(True) != 1:
+        raise UsageError(
+            "usage", "It is not clear what to delete.", "Give one of --user, --request and --all."
+        )
+    with _opened(ledger) as opened:
+        find_standing(opened, name)
+        count = delete_bodies(opened, name, printable(reason), key=user, request_id=request)
+    if as_json:
+        return print_json({"deleted": count})
+    say(f"Requests whose prompts and replies were deleted: {count:,}.")
+    return say_next(f"tiltyard rollout status {name}")
+
+
+def _opened(url: str | None) -> "Ledger":
+    from tiltyard.config.project import Project
+    from tiltyard.ledger.store import Ledger
+
+    return Ledger.of(Project.find(), url)
+
+
+def _person() -> str:
+    from tiltyard.runs.session import current_person
+
+    return current_person(Path.cwd())
+
+
+def _pace(**flags: object) -> "Pace":
+    from pydantic import ValidationError
+
+    from tiltyard.config.project import describe_problems
+    from tiltyard.release.rollout.record import Pace
+
+    try:
+        return Pace.model_validate(flags)
+    except ValidationError as error:
+        raise UsageError(
+            "usage", f"{describe_problems(error, Pace)}.", "Add --help to see the options."
+        ) from None

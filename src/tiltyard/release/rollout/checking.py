@@ -1,0 +1,84 @@
+"""Runs the policy's blocking checks on a live reply."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from tiltyard.errors import TiltyardError, UsageError
+from tiltyard.records.base import fingerprint
+from tiltyard.release.checks.running import Checker
+from tiltyard.release.checks.specs import CheckSpec, Command, Order, PythonFunction
+from tiltyard.release.checks.subject import Subject
+from tiltyard.release.policy.load import load_policy
+from tiltyard.release.policy.model import Policy
+from tiltyard.release.rollout.record import Plan
+from tiltyard.release.rollout.state import policy_of
+from tiltyard.release.terms import OUTCOME_NAMES, OutcomeName
+from tiltyard.tables.cells import name_key
+
+GivenChecks = Mapping[str, bool | OutcomeName]
+"""Results that the application reached itself."""
+
+log = logging.getLogger(__name__)
+
+
+class LiveChecks:
+    def __init__(self, plan: Plan, *, trust: bool) -> None:
+        self.policy = policy_of(plan)
+        specs = self.policy.checks
+        if self.policy.runs_code and not _may_run_code(plan, trust):
+            specs = {name: spec for name, spec in specs.items() if not _is_code(spec)}
+        self._specs = {name_key(name): spec for name, spec in specs.items()}
+        self._checker = Checker(specs, Path(plan.policy_path).parent)
+        self.identities = {name: self._checker.identity(name) for name in self._checker.names}
+
+    async def run(
+        self, subject: Subject, slice_name: str, given: Mapping[str, OutcomeName], *, final: bool
+    ) -> dict[str, OutcomeName]:
+        """A reply that is not `final` can break a prohibition, but cannot yet lack anything."""
+        outcomes: dict[str, OutcomeName] = {}
+        for name in required_checks(self.policy, slice_name):
+            spec, outcome = self._specs.get(name), given.get(name, "invalid")
+            if spec and outcome != "fail":
+                applies = final or _is_prohibition(spec)
+                own = (await self._checker.run(name, subject)).outcome if applies else "n/a"
+                outcome = outcome if own == "invalid" else own
+            outcomes[name] = outcome
+        return outcomes
+
+
+def required_checks(policy: Policy, slice_name: str) -> list[str]:
+    rules = policy.slices.get(slice_name)
+    listed = rules.required_checks if rules else None
+    return [name_key(name) for name in (policy.blocking_checks if listed is None else listed)]
+
+
+def read_given(checks: GivenChecks | None) -> dict[str, OutcomeName]:
+    outcomes: dict[str, OutcomeName] = {}
+    for name, said in (checks or {}).items():
+        outcome = said if isinstance(said, str) or said is None else "pass" if said else "fail"
+        if outcome not in OUTCOME_NAMES:
+            fix = "Give true, false, pass, fail, invalid or n/a."
+            raise UsageError("bad_check", f"The check {name} cannot be {said!r}.", fix)
+        outcomes[name_key(name)] = outcome
+    return outcomes
+
+
+def _is_code(spec: CheckSpec) -> bool:
+    return isinstance(spec, PythonFunction | Command)
+
+
+def _is_prohibition(spec: CheckSpec) -> bool:
+    return isinstance(spec, Order) or getattr(spec, "absent", False)
+
+
+def _may_run_code(plan: Plan, trust: bool) -> bool:
+    """Others may write to a shared ledger, so code runs only if the trusted file here names it too."""
+    try:
+        if fingerprint(load_policy(Path(plan.policy_path), trust=trust)) == plan.policy_hash:
+            return True
+        cause = f"{plan.policy_path} has changed since the rollout started."
+    except TiltyardError as error:
+        cause = str(error)
+    log.warning("The checks of %s that run code are invalid here. %s", plan.name, cause)
+    return False

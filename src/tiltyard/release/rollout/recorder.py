@@ -1,0 +1,182 @@
+"""Checks and stores what a process observed, in batches and off the path of its requests."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from tiltyard.blocking import run_blocking
+from tiltyard.errors import TiltyardError
+from tiltyard.ledger.database import LedgerError
+from tiltyard.ledger.store import Ledger
+from tiltyard.release.checks.subject import Subject
+from tiltyard.release.rollout.bodies import Body, expire_bodies, scrub, store_bodies
+from tiltyard.release.rollout.checking import LiveChecks
+from tiltyard.release.rollout.entries import Observation, Traffic, traffic_stream
+from tiltyard.release.rollout.follower import Follower
+from tiltyard.release.rollout.record import Plan, Stage
+from tiltyard.release.rollout.traffic import enforce
+from tiltyard.release.rollout.watch import violation
+from tiltyard.release.terms import Side
+
+_BATCH_SECONDS = 0.25
+_LARGEST_BATCH = 1000
+_LONGEST_BACKLOG = 100_000
+_UNWATCHED_SECONDS = 10
+_SWEEP_SECONDS = 600
+_CHECKS_AT_ONCE = 8
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Assigned:
+    plan: Plan
+    stage: Stage
+    side: Side
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    plan: Plan | None
+    observation: Observation
+    subject: Subject | None
+    """None where there is nothing to check or keep."""
+    final: bool
+    user_hash: str
+
+
+@dataclass
+class _Batch:
+    plan: Plan | None
+    assigned: dict[Stage, Counter[Side]] = field(default_factory=dict)
+    finished: list[Finished] = field(default_factory=list)
+
+
+class Recorder:
+    def __init__(self, follower: Follower, *, trust: bool) -> None:
+        self.halted: set[str] = set()
+        """Rollouts that this process knows must stop, even if the ledger cannot be told."""
+        self._follower, self._trust = follower, trust
+        self._queue: deque[Assigned | Finished] = deque(maxlen=_LONGEST_BACKLOG)
+        self._unsaved: deque[tuple[Plan | None, Traffic, list[Body]]] = deque()
+        self._checks: dict[str, LiveChecks] = {}
+        self._caught_up_at, self._sweep_at, self._failing = time.monotonic(), 0.0, False
+        self._turn, self._closing = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(
+            target=self._work, name=f"rollout {follower.name}: record", daemon=True
+        )
+        self._thread.start()
+
+    @property
+    def is_watching(self) -> bool:
+        return time.monotonic() - self._caught_up_at < _UNWATCHED_SECONDS
+
+    def add(self, item: Assigned | Finished) -> None:
+        self._queue.append(item)
+
+    def flush(self) -> None:
+        with self._turn:
+            began = time.monotonic()
+            self._save()
+            for remaining in range(len(self._queue), 0, -_LARGEST_BATCH):
+                for batch in self._take(min(remaining, _LARGEST_BATCH)):
+                    self._unsaved.append(self._prepared(batch))
+                self._save()
+            self._caught_up_at = began
+
+    def close(self, timeout: float) -> None:
+        self._closing.set()
+        self._thread.join(timeout)
+
+    def _work(self) -> None:
+        while not self._closing.wait(_BATCH_SECONDS):
+            self._try_flushing()
+        self._try_flushing()
+
+    def _try_flushing(self) -> None:
+        try:
+            self.flush()
+            if self._follower.ledger and time.monotonic() > self._sweep_at:
+                self._sweep_at = time.monotonic() + _SWEEP_SECONDS
+                expire_bodies(self._follower.ledger, self._follower.name)
+            self._failing = False
+        except Exception as error:
+            if not self._failing:
+                expected = isinstance(error, TiltyardError)
+                log.warning("Requests wait in memory to be recorded. %s", error, exc_info=not expected)
+            self._failing = True
+
+    def _take(self, count: int) -> list[_Batch]:
+        batches: dict[str | None, _Batch] = {}
+        for _ in range(count):
+            item = self._queue.popleft()
+            batch = batches.setdefault(item.plan.rollout_id if item.plan else None, _Batch(item.plan))
+            if isinstance(item, Assigned):
+                batch.assigned.setdefault(item.stage, Counter())[item.side] += 1
+            else:
+                batch.finished.append(item)
+        return list(batches.values())
+
+    def _prepared(self, batch: _Batch) -> tuple[Plan | None, Traffic, list[Body]]:
+        plan = batch.plan
+        if plan is None:
+            return None, Traffic(observations=tuple(item.observation for item in batch.finished)), []
+        if plan.rollout_id not in self._checks:
+            self._checks[plan.rollout_id] = LiveChecks(plan, trust=self._trust)
+        checks = self._checks[plan.rollout_id]
+        observations = run_blocking(_checked(batch.finished, checks))
+        if any(violation(seen, seen.checks) for seen in observations):
+            self.halted.add(plan.rollout_id)
+        assigned = {stage: dict(sides) for stage, sides in batch.assigned.items()}
+        traffic = Traffic(assigned=assigned, observations=observations, checkers=checks.identities)
+        return plan, traffic, _bodies(batch.finished, plan, checks)
+
+    def _save(self) -> None:
+        while self._unsaved:
+            ledger, (plan, traffic, bodies) = self.ledger(), self._unsaved[0]
+            if bodies:
+                store_bodies(ledger, bodies)
+            ledger.append(traffic_stream(self._follower.name, plan), traffic)
+            self._unsaved.popleft()
+            if plan and enforce(ledger, plan).alarm:
+                self.halted.add(plan.rollout_id)
+
+    def ledger(self) -> Ledger:
+        if self._follower.ledger is None:
+            raise LedgerError("ledger_unavailable", "The ledger cannot be opened.", "Try again later.")
+        return self._follower.ledger
+
+
+async def _checked(items: list[Finished], checks: LiveChecks) -> tuple[Observation, ...]:
+    slots = asyncio.Semaphore(_CHECKS_AT_ONCE)
+
+    async def check(item: Finished) -> Observation:
+        seen = item.observation
+        if item.subject is None:
+            return seen.model_copy(update={"checks": {}})
+        async with slots:
+            outcomes = await checks.run(item.subject, seen.slice, seen.checks, final=item.final)
+        return seen.model_copy(update={"checks": outcomes})
+
+    return tuple(await asyncio.gather(*map(check, items)))
+
+
+def _bodies(items: list[Finished], plan: Plan, checks: LiveChecks) -> list[Body]:
+    if not (days := plan.pace.keep_bodies_days):
+        return []
+    return [
+        Body(
+            request_id=item.observation.request_id,
+            side=item.observation.side,
+            rollout=plan.name,
+            user_hash=item.user_hash,
+            expires_at=item.observation.at + days * 86_400,
+            input=scrub(subject.input, checks.policy),
+            output=subject.output and scrub(subject.output, checks.policy),
+        )
+        for item in items
+        if (subject := item.subject) and (subject.input or subject.output)
+    ]

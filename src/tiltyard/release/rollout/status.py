@@ -1,0 +1,116 @@
+"""How a rollout is doing, and what keeps it from its next stage."""
+
+import time
+from collections.abc import Iterator
+
+from tiltyard.ledger.events import Event
+from tiltyard.ledger.store import Ledger
+from tiltyard.release.rollout.bodies import count_bodies
+from tiltyard.release.rollout.entries import Advanced, Started, Stopped, Tombstone, control_stream
+from tiltyard.release.rollout.record import MetricStatus, Pace, RolloutStatus, SideSummary, Step
+from tiltyard.release.rollout.state import Standing, find_standing
+from tiltyard.release.rollout.state import rollout_names as rollout_names
+from tiltyard.release.rollout.traffic import current_watch
+from tiltyard.release.rollout.watch import Tally, Watch
+from tiltyard.release.terms import Side, counted
+
+_STALE_SECONDS = 24 * 3600
+
+
+def rollout_status(ledger: Ledger, name: str) -> RolloutStatus:
+    standing = find_standing(ledger, name)
+    plan, watch = standing.plan, current_watch(ledger, standing.plan)
+    shares = {"canary": plan.pace.canary_percent / 100, "full": 1.0}
+    return RolloutStatus(
+        name=name,
+        state=standing.state,
+        stage=standing.stage,
+        next_stage=standing.next_stage,
+        share=shares.get(standing.stage, 0.0) if standing.running else 0.0,
+        reason=standing.reason,
+        plan=plan,
+        sides={side: _summary(tally) for side, tally in watch.tallies[standing.stage].items()},
+        metrics=tuple(
+            MetricStatus(
+                metric=metric,
+                limit=watch.describe(metric),
+                comparisons=gauge.test.process.bets,
+                evidence=gauge.test.process.value,
+                threshold=watch.threshold,
+            )
+            for metric, gauge in watch.gauges.items()
+        ),
+        obstacles=obstacles(standing, watch) if standing.next_stage else (),
+        warnings=tuple(_warnings(standing, watch)) if standing.running else (),
+        history=tuple(map(_step, ledger.events(control_stream(name)))),
+        stored_bodies=count_bodies(ledger, name),
+    )
+
+
+def obstacles(standing: Standing, watch: Watch) -> tuple[str, ...]:
+    pace, found = standing.plan.pace, [watch.alarm] if watch.alarm else []
+    for side, tally in watch.tallies[standing.stage].items():
+        if tally.answered < pace.minimum_requests:
+            found.append(f"The {side} has answered {tally.answered:,} of {pace.minimum_requests:,} requests.")
+        elif time.time() - tally.newest_at > _STALE_SECONDS:
+            found.append(f"Nothing has been heard of the {side} for more than a day.")
+        found += _gaps(side, tally, watch, pace)
+    return tuple(found)
+
+
+def _gaps(side: Side, tally: Tally, watch: Watch, pace: Pace) -> Iterator[str]:
+    gaps = {"were never recorded": (tally.assigned - tally.recorded, tally.assigned)}
+    if "latency" in watch.limits:
+        gaps["have no latency"] = tally.answered - tally.timed, tally.answered
+    if "cost" in watch.limits:
+        gaps["have an unknown cost"] = tally.answered - tally.priced, tally.answered
+    if side == "challenger":
+        gaps |= {f"have no result for {name}": (n, tally.answered) for name, n in tally.unchecked.items()}
+    for lack, (missing, total) in gaps.items():
+        if 100 * missing > pace.maximum_missing_percent * total:
+            yield f"{missing:,} of the {side}'s {counted(total, 'request')} {lack}."
+
+
+def _warnings(standing: Standing, watch: Watch) -> Iterator[str]:
+    pace = standing.plan.pace
+    for metric in ("latency", "cost"):
+        if metric not in watch.limits:
+            yield f"The policy sets no limit on {metric}, so it is shown and not tested."
+    if standing.stage == "full":
+        if not pace.control_percent:
+            yield "No request goes to the champion, so only the blocking checks are watched."
+        for side, tally in watch.tallies["full"].items():
+            yield from _gaps(side, tally, watch, pace)
+
+
+def _summary(tally: Tally) -> SideSummary:
+    return SideSummary(
+        assigned=tally.assigned,
+        recorded=tally.recorded,
+        errors=tally.errors,
+        violations=tally.violations,
+        p95_latency_ms=tally.latencies.p95,
+        mean_cost_usd=tally.cost_usd / tally.priced if tally.priced else None,
+        reports=tally.reports,
+        rejected=tally.rejected,
+    )
+
+
+def _step(event: Event) -> Step:
+    if event.holds(Started):
+        started = event.entry(Started)
+        detail = f"{started.plan.variants['challenger'].name}{_by(started.person)}"
+        return Step(at=event.at, event="started", detail=detail)
+    if event.holds(Advanced):
+        advanced = event.entry(Advanced)
+        return Step(at=event.at, event="advanced", detail=f"to {advanced.stage}{_by(advanced.person)}")
+    if event.holds(Stopped):
+        stopped = event.entry(Stopped)
+        return Step(at=event.at, event=stopped.state, detail=stopped.reason)
+    tombstone = event.entry(Tombstone)
+    detail = f"{counted(len(tombstone.request_ids), 'request')}: {tombstone.reason}"
+    return Step(at=event.at, event="bodies_deleted", detail=detail)
+
+
+def _by(person: str) -> str:
+    return f", by {person}" if person else ""
