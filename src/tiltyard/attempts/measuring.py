@@ -121,7 +121,7 @@ async def probed(contract: Contract, baseline: Baseline, journal: Journal) -> Ba
     job = ProbeJob(contract=contract, benchmark=contract.bench.benchmark, import_roots=baseline.import_roots)
     if problem := (await job.run(journal)).found.problem:
         return Baseline(cannot_run=problem)
-    is_strong = contract.bench.require == "faster" and baseline.weak
+    is_strong = contract.wants_speed and baseline.weak
     return baseline.model_copy(update={"notes": ()}) if is_strong else baseline
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 
 from tiltyard.cli.output import finish, print_json
 from tiltyard.cli.views.run import show_run
-from tiltyard.cli.views.watching import watching
+from tiltyard.cli.views.watching import TerminalWatcher, watching
 from tiltyard.config.project import Project
 from tiltyard.ledger.run_index import RunRow, find_run
 from tiltyard.ledger.store import Ledger
@@ -52,14 +52,19 @@ def named_run(reference: str, ledger_url: str | None) -> Iterator[NamedRun]:
 
 
 def drive_watched(
-    ledger: Ledger, run_id: str, step: Callable[[Session], Awaitable[T]], *, live: bool = True
+    ledger: Ledger,
+    run_id: str,
+    step: Callable[[Session], Awaitable[T]],
+    *,
+    live: bool = True,
+    watcher: TerminalWatcher | None = None,
 ) -> T:
     """A step that prompts cannot share the terminal with the `live` table."""
 
     async def in_session() -> T:
-        with watching(live) as watcher:
-            async with open_session(Venue(ledger, watcher), run_id) as session:
-                watcher.follow(session.run)
+        with watching(live, watcher) as shown:
+            async with open_session(Venue(ledger, shown), run_id) as session:
+                shown.follow(session.run)
                 return await step(session)
 
     return asyncio.run(in_session())

@@ -26,7 +26,7 @@ def measure(
     warmup: int | None = None,
     seconds: float = 600,
 ) -> Measurement:
-    """Is the candidate really better? Each side is a shell command, or a function that returns a fresh sample.
+    """Is the candidate really better? A side is a shell command, or a function that returns a sample.
 
     Lower is better, unless `metric` ends in `:higher`. Commands get one warm-up run each, and functions none.
     """

@@ -37,9 +37,8 @@ class BenchOptions:
 
 def make_benchmark(options: BenchOptions) -> Benchmark:
     if not options.commands or not all(command.strip() for command in options.commands):
-        raise UsageError(
-            "bad_benchmark", "The benchmark is empty.", "Give a command, such as `python bench.py`."
-        )
+        fix = 'Give one, as in --bench "python bench.py".'
+        raise UsageError("bad_benchmark", "There is no command to measure.", fix)
     if not 0 <= options.min_effect < 1:
         fix = "Give a share from 0 to below 1: 0.02 is 2%."
         raise UsageError("bad_min_effect", f"The minimum effect is {options.min_effect}.", fix)

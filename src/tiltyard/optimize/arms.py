@@ -67,7 +67,7 @@ class Arm:
     def reason_to_stop(self) -> Stop | None:
         """Every arm has the same rounds and time, and an equal share of the budget."""
         campaign, budget = campaign_of(self.run), self.run.plan.budget_usd
-        counted = [each for each in self.rounds if not self._is_void(each)]
+        counted = [each for each in self.rounds if not self.is_void(each)]
         if len(counted) >= campaign.rounds:
             return "rounds"
         spent = sum(call.cost_usd or 0.0 for call in self.calls)
@@ -79,8 +79,8 @@ class Arm:
         if sum(each.number > last_adoption for each in counted) >= campaign.patience:
             return "stagnation"
         is_recent = any(each.arm == self.name for each in self.run.entries(RoundEnded, since=RunReopened))
-        return "no_evidence" if is_recent and self._is_void(self.rounds[-1]) else None
+        return "no_evidence" if is_recent and self.is_void(self.rounds[-1]) else None
 
-    def _is_void(self, started: RoundStarted) -> bool:
+    def is_void(self, started: RoundStarted) -> bool:
         """A round that providers or the machine spoiled uses up none of the allowance of rounds."""
         return all(attempt.status == "invalid" for attempt in self.attempts(started))

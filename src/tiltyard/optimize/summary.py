@@ -5,6 +5,7 @@ from typing import Self
 from tiltyard.optimize.arms import Arm, campaign_of
 from tiltyard.optimize.entries import Combined, Overlap, RoundStarted, Seat, Stop, Strategy
 from tiltyard.optimize.market import Company, standings
+from tiltyard.optimize.prompts import claimed_gain
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.evidence import Attempt, FileChange, Status
 from tiltyard.records.measuring import Benchmark, Measurement
@@ -39,7 +40,7 @@ class AttemptSummary(Record):
             adopted=adopted,
             cost_usd=attempt.cost_usd,
             seconds=attempt.seconds,
-            claimed_gain=attempt.claimed_gain,
+            claimed_gain=claimed_gain(attempt),
             gain=found.gain if found else None,
             measurement=found,
             files=attempt.findings.files,

@@ -96,5 +96,10 @@ class Contract(Record):
         return fingerprint({**terms, "base": self.base.tree if self.base else None})
 
     @property
+    def wants_speed(self) -> bool:
+        """A benchmark that must get faster fails on the base, so the gates are never weak."""
+        return self.bench is not None and self.bench.require == "faster"
+
+    @property
     def visible_gates(self) -> tuple[Gate, ...]:
         return tuple(gate for gate in self.rules.gates if not gate.hidden)

@@ -37,7 +37,7 @@ def _rules(run: Run, ledger: Ledger, *, with_logs: bool) -> Iterator[str]:
     if bench := contract.bench:
         commands = ", ".join(f"`{command}`" for command in bench.benchmark.workloads)
         lines.append(f"The referee will measure {commands}, which must be {bench.require.replace('-', ' ')}.")
-    if run.baseline.weak and not contract.frozen_tests and not (bench and bench.require == "faster"):
+    if run.baseline.weak and not contract.frozen_tests and not contract.wants_speed:
         lines.append("No test shows the need for this change yet, so add one that fails without it.")
     for label, values in (
         (

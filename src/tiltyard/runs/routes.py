@@ -16,6 +16,8 @@ def start_next_wave(session: Session) -> bool:
     run = session.run
     if any(attempt.status == "asked" for attempt in run.round) or session.journal.refusal():
         return False
+    if _rerun_lost(session):
+        return True
     route = _as_asked(session) if run.plan.tournament else _routed(session)
     if route.workers:
         prompt = compose_prompt(run, session.ledger)
@@ -24,6 +26,26 @@ def start_next_wave(session: Session) -> bool:
     elif route.reason:
         session.record(RouteEnded(reason=route.reason))
     return bool(route.workers)
+
+
+def _rerun_lost(session: Session) -> bool:
+    """An attempt that went down with its node gets one more try, if it could still matter."""
+    run = session.run
+    if not run.plan.tournament and any(attempt.status == "passed" for attempt in run.round):
+        return False
+    starts = [start for wave in run.entries(Wave) for start in wave.starts]
+    lost = {attempt.attempt_id for attempt in run.round if attempt.fault and attempt.fault.kind == "lost"}
+    lost -= {start.continues for start in starts}
+    first_losses = (start for start in starts if start.attempt_id in lost and not start.continues)
+    reruns = tuple(
+        start.model_copy(update={"attempt_id": f"a{number}", "continues": start.attempt_id})
+        for number, start in enumerate(first_losses, len(starts) + 1)
+    )
+    if reruns:
+        session.record(
+            Wave(starts=reruns, reason="A rerun of what was lost with its node.", purpose="routed")
+        )
+    return bool(reruns)
 
 
 def _as_asked(session: Session) -> Route:
@@ -53,7 +75,10 @@ def _routed(session: Session) -> Route:
         versions={worker.name: worker.version for worker in plan.workers},
         repo=run.started.repo,
         now=now,
-        weak_gate=plan.contract.base is not None and run.baseline.weak and not plan.contract.frozen_tests,
+        weak_gate=plan.contract.base is not None
+        and run.baseline.weak
+        and not plan.contract.frozen_tests
+        and not plan.contract.wants_speed,
         attempts=run.round,
         has_had_panel=any(wave.purpose == "panel" for wave in run.entries(Wave)),
         dollars_left=session.journal.dollars_left,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tiltyard.cli import bench_options as bench
 from tiltyard.cli import options as flags
 from tiltyard.cli.output import RUN_PANEL, JsonOption, LedgerOption, TrustOption
 
@@ -51,6 +52,13 @@ def run(
     protect: flags.ProtectOption = None,
     allow: flags.AllowOption = None,
     known_failures: flags.KnownFailureOption = None,
+    benchmarks: bench.BenchOption = None,
+    bench_require: bench.RequireOption = "faster",
+    metric: bench.MetricOption = None,
+    min_effect: bench.MinEffectOption = 0.02,
+    guardrails: bench.GuardrailOption = None,
+    build: bench.BuildOption = None,
+    bench_seconds: bench.BenchSecondsOption = 600,
     no_sandbox: flags.NoSandboxOption = False,
     apply: Annotated[bool, typer.Option("--apply", help="Apply the winner to the checkout.")] = False,
     dry_run: Annotated[
@@ -64,9 +72,18 @@ def run(
     """Give a task to workers, and let the referee admit one result. Your checkout is not touched."""
     from tiltyard.cli.starting import start_run
     from tiltyard.config.project import Project
+    from tiltyard.measuring.terms import BenchOptions
     from tiltyard.runs.options import RunOptions
     from tiltyard.runs.planning import plan_run
 
+    terms = BenchOptions(
+        commands=benchmarks or (),
+        metric=metric,
+        min_effect=min_effect,
+        guardrails=guardrails or (),
+        build=build or (),
+        seconds=bench_seconds,
+    )
     options = RunOptions(
         workers=workers or (),
         tournament=tournament,
@@ -96,6 +113,8 @@ def run(
         protect=protect or (),
         allow=allow or (),
         known_failures=known_failures or (),
+        bench=terms if terms != BenchOptions() else None,
+        bench_require=bench_require,
         sandbox=not no_sandbox,
         executor=executor,
         trust=trust,

@@ -65,8 +65,8 @@ class TerminalWatcher(Watcher):
 
 
 @contextlib.contextmanager
-def watching(live: bool = True) -> Iterator[TerminalWatcher]:
-    watcher, terminal = TerminalWatcher(), console(stderr=True)
+def watching(live: bool = True, watcher: TerminalWatcher | None = None) -> Iterator[TerminalWatcher]:
+    watcher, terminal = watcher or TerminalWatcher(), console(stderr=True)
     if not (live and terminal.is_terminal):
         yield watcher
         return
