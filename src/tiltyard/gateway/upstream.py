@@ -49,8 +49,8 @@ class Upstream:
         )
 
     def cost(self, usage: Usage | None) -> float | None:
-        deployment = self._deployment
-        return usage and cost_of(usage, deployment.model, self._models, deployment.endpoint.provider)
+        model, provider = self._deployment.model, self._deployment.endpoint.provider
+        return cost_of(usage, model, self._models, provider) if usage else None
 
     def without_key(self, body: bytes) -> bytes:
         """Some servers quote the key that they refuse."""

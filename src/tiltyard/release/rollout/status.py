@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tiltyard.ledger.events import Event
 from tiltyard.ledger.store import Ledger
+from tiltyard.records.words import counted
 from tiltyard.release.rollout.bodies import count_bodies
 from tiltyard.release.rollout.entries import Advanced, Started, Stopped, Tombstone, control_stream
 from tiltyard.release.rollout.record import MetricStatus, Pace, RolloutStatus, SideSummary, Step
@@ -12,7 +13,7 @@ from tiltyard.release.rollout.state import Standing, find_standing
 from tiltyard.release.rollout.state import rollout_names as rollout_names
 from tiltyard.release.rollout.traffic import current_watch
 from tiltyard.release.rollout.watch import Tally, Watch
-from tiltyard.release.terms import Side, counted
+from tiltyard.release.terms import Side
 
 _STALE_SECONDS = 24 * 3600
 

@@ -49,7 +49,7 @@ def bind(comparison: Comparison, name: str, settings: Settings) -> dict[Side, Bo
             compared = ", ".join([variant.name, *(" ".join(part) for part in variant.parts.items())])
             raise UsageError(
                 "wrong_variant",
-                f"The verdict's {side} is {compared}. The gateway's is {worker.spec}, version {worker.version}.",
+                f"The verdict's {side} is {compared}. The gateway's is {worker.spec} ({worker.version}).",
                 f"Point [gateway.models.{name}] at the worker that was compared, or compare this one.",
             )
         version = deployed[side].version if deployed else fingerprint([variant.name, variant.parts])[:12]

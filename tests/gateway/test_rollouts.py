@@ -1,0 +1,99 @@
+import threading
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.gateway.serving import HELLO, in_this_process, in_tiltyard_serve
+from tests.release import files
+from tests.release.rollout.rollouts import NAME, SECRET, eventually, started
+from tests.support.provider_script import Fail, Say, use
+from tiltyard.release.rollout import switch
+from tiltyard.release.rollout.status import rollout_status
+from tiltyard.release.rollout.traffic import find_request
+
+
+def ask(client, user="user", **options):
+    return client.chat.completions.create(model=NAME, messages=HELLO, user=user, **options)
+
+
+def says(client, user="user", **options):
+    return ask(client, user, **options).choices[0].message.content
+
+
+def test_the_challenger_gets_its_own_settings_and_each_request_is_attributed(provider, ledger):
+    plan = started(stage="full", control_percent=0, policy={"cohort": "region: eu"})
+    with in_this_process() as client:
+        assert says(client) == "I am old"
+        stream = ask(client, stream=True, extra_headers={"x-tiltyard-cohort": "region=eu"})
+        list(stream)
+    body = provider.requests[-1].body
+    assert (body["model"], body["temperature"], body["messages"][0]["content"]) == ("new", 0.2, "Be brief.")
+    (seen,) = find_request(ledger, stream.response.headers["x-request-id"]).observations
+    assert (seen.side, seen.version) == ("challenger", plan.variants["challenger"].version)
+    assert (seen.cost_usd, seen.checks) == (pytest.approx(1050 / 1e6), {"safe": "pass"})
+
+
+def test_a_shadow_that_hangs_and_then_fails_touches_no_reply(provider, ledger):
+    release = threading.Event()
+    provider.script(lambda request: "Fine." if request.model == "old" else release.wait(60) and Fail(500))
+    started(stage="shadow")
+    with in_this_process() as client:
+        assert [says(client) for _ in range(3)] == ["Fine."] * 3
+        release.set()
+    sides = rollout_status(ledger, NAME).sides
+    assert (sides["champion"].errors, sides["challenger"].errors) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("reply", "check"),
+    [
+        (Say(f"It is {SECRET}"), {"type": "regex", "pattern": r"is ACCT-\d+", "absent": True}),
+        (use("mail", text=SECRET), {"type": "regex", "pattern": r"ACCT-\d+", "absent": True}),
+        (use("refund"), {"type": "tool_called", "tool": "refund", "absent": True}),
+        (use("refund", action_id=1), {"type": "order", "first": "approve", "then": "refund"}),
+    ],
+)
+def test_a_violation_in_a_stream_rolls_back(provider, ledger, reply, check):
+    started(stage="full", policy={"checks": {"safe": check}}, rows=files.pairs(2))
+    provider.script(lambda request: reply if request.model == "new" else "I am old")
+    with in_this_process() as client:
+        list(ask(client, stream=True))
+        eventually(lambda: rollout_status(ledger, NAME).state == "rolled_back")
+        assert says(client) == "I am old"
+
+
+def test_a_caller_who_leaves_is_no_error(provider, ledger):
+    started(stage="full", control_percent=0)
+    provider.script(Say("word " * 2000, event_delay=0.02))
+    with in_this_process() as client, ask(client, stream=True) as stream:
+        next(stream)
+    (seen,) = find_request(ledger, stream.response.headers["x-request-id"]).observations
+    assert (seen.abandoned, seen.error) == (True, "")
+
+
+def test_a_challenger_edited_after_the_start_is_not_served(provider):
+    started(stage="full")
+    Path("tiltyard.toml").write_text(Path("tiltyard.toml").read_text().replace("Be brief.", "Be rude."))
+    with in_this_process() as client:
+        assert says(client) == "I am old"
+
+
+def test_serve_takes_feedback_shows_the_rollout_and_obeys_the_kill_switch(provider, ledger, shell):
+    started(stage="full")
+    with in_tiltyard_serve(shell) as client:
+        eventually(lambda: says(client) == "I am new")
+        feedback = {"request_id": ask(client)._request_id, "accepted": False}
+        assert client.post("/feedback", body=feedback, cast_to=object)["side"] == "challenger"
+        assert rollout_status(ledger, NAME).sides["challenger"].rejected == 1
+        assert NAME in httpx.get(str(client.base_url.join("/rollouts"))).text
+        switch.kill(ledger, NAME)
+        time.sleep(1)
+        assert says(client) == "I am old"
+
+
+def test_serve_starts_without_its_ledger_and_the_champion_answers(provider, shell):
+    Path("damaged.sqlite").write_text("not a database" * 100)
+    with in_tiltyard_serve(shell, "--ledger", "damaged.sqlite") as client:
+        assert says(client) == "I am old"
