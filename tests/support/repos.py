@@ -24,6 +24,8 @@ QUICK_GATE = "grep -q 'a + b' calc.py"
 FIX = "sed -i 's/a - b/a + b/' calc.py"
 WRONG = "sed -i 's/a - b/a * b/' calc.py"
 
+IDENTITY = ("-c", "user.name=Test User", "-c", "user.email=test@example.com")
+
 
 def reporting(**result):
     """A command that writes `result` to $TILTYARD_RESULT."""
@@ -38,7 +40,9 @@ class Repo:
         self.commit({"calc.py": BUGGY, "test_calc.py": TESTS} if files is None else files)
 
     def git(self, *args):
-        done = subprocess.run(["git", *args], cwd=self.path, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            ["git", *IDENTITY, *args], cwd=self.path, capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 

@@ -1,7 +1,7 @@
 """What every job has in common."""
 
 from abc import abstractmethod
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
@@ -25,6 +25,11 @@ class Job(Record, Generic[R]):
     contract: Contract
     capabilities: tuple[str, ...] = ()
     """What the machine that runs it must offer."""
+
+    needs_idle_host: ClassVar[bool] = False
+
+    def check(self) -> None:
+        """Raise `UsageError` if this machine lacks a program or a key that the job needs."""
 
     @abstractmethod
     async def run(self, journal: Journal) -> Evidence[R]: ...

@@ -23,6 +23,7 @@ from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.trees import Trees
 
 WORK_KEY = "work"
+WORKER_DONE = "collecting its work"
 # A worker keeps to its own time limit, and so keeps its usage. This catches one that does not.
 _GRACE_SECONDS = 30
 
@@ -57,18 +58,20 @@ async def do_work(
     worker: Worker, prompt: str, contract: Contract, baseline: Baseline, start_patch: bytes, journal: Journal
 ) -> Work:
     """At most once for a journal: after a resume, finished work is read back."""
-    if (stored := await journal.begin(WORK_KEY)) is not None:
-        return Work.model_validate_json(stored)
     calls = _CallsOfWorker(journal)
     await journal.note(WORK_KEY, "preparing")
     with scratch_folder() as folder:
         trees = Trees(contract.base, folder / "git") if contract.base else None
         tree = await asyncio.to_thread(trees.apply, start_patch) if trees and start_patch else None
         async with open_stage(contract, tree, trees=trees, import_roots=baseline.import_roots) as stage:
+            # Only now, so that the budget is checked, and the intent recorded, when the spending starts.
+            if (stored := await journal.begin(WORK_KEY)) is not None:
+                return Work.model_validate_json(stored)
             await journal.note(WORK_KEY, "working")
             started_at, clock = time.time(), time.monotonic()
             report = await _report_of(worker, _assignment(stage, prompt, calls))
             seconds = round(time.monotonic() - clock, 3)
+            await journal.note(WORK_KEY, WORKER_DONE)
             report, output = await asyncio.to_thread(_collect, stage, report)
             confinement = stage.sandbox.confinement
             work = Work(

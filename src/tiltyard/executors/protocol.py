@@ -1,6 +1,7 @@
 """What an executor must provide, and finding one by its address."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator
 from typing import Protocol
 
@@ -34,7 +35,12 @@ class Executor(Protocol):
 
 
 def load_executor(address: str | None) -> Executor:
-    executor: Executor = load_plugin("executor", (address or LOCAL).partition("://")[0])(address or LOCAL)
+    """A bare HOST:PORT, or `auto`, is how Ray names a cluster."""
+    address = address or LOCAL
+    is_cluster = re.fullmatch(r"auto|[^/]+:\d+", address)
+    executor: Executor = load_plugin("executor", "ray" if is_cluster else address.partition("://")[0])(
+        address
+    )
     return executor
 
 

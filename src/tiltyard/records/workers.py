@@ -7,7 +7,7 @@ from pydantic import Field
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.usage import Usage
 
-FaultKind = Literal["auth", "quota", "rate_limit", "server", "network", "request", "machine"]
+FaultKind = Literal["auth", "quota", "rate_limit", "server", "network", "request", "machine", "lost"]
 
 
 class WorkerSpec(Record):

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import time
 from pathlib import Path
 
 from tiltyard.config.trust import user_folder
@@ -59,8 +58,3 @@ def restore(entry: Path, checkout: Checkout) -> list[str]:
         checkout.copy_in(entry / "files", path)
     entry.touch()
     return made
-
-
-def unused_entries(days: float) -> list[Path]:
-    entries = cache_root().iterdir() if cache_root().is_dir() else ()
-    return [entry for entry in entries if entry.stat().st_mtime < time.time() - days * 86_400]

@@ -55,6 +55,8 @@ class Start(Record):
     prompt_id: str
     builds_on: str | None = None
     """The attempt whose patch the checkout starts with."""
+    continues: str | None = None
+    """A lost attempt whose journal this one takes over, so that its finished calls are not repeated."""
 
 
 class Wave(Entry):

@@ -20,6 +20,7 @@ from tiltyard.records.runs import RunStarted
 from tiltyard.routing.dispatch import Purpose
 from tiltyard.routing.memory import Memory
 from tiltyard.runs.entries import RunPlan, Start, Wave
+from tiltyard.runs.slots import Slots, SlottedJournal
 from tiltyard.runs.state import Run
 from tiltyard.runs.teaching import append_and_teach
 from tiltyard.workspace.git import Git
@@ -44,6 +45,7 @@ class Venue:
     executor: Executor | None = None
     """By default, the one that each run's plan names."""
     budgets: Sequence[Budget] = ()
+    slots: Slots | None = None
 
     @cached_property
     def memory(self) -> Memory:
@@ -88,7 +90,11 @@ class Session:
         self.record(*after, Wave(starts=starts, reason=reason, purpose=purpose), files=files)
 
     async def execute(self, job: Job[R], scope: str) -> Evidence[R]:
-        return await self.executor.execute(job, ScopedJournal(self.journal, scope))
+        journal = ScopedJournal(self.journal, scope)
+        if self.venue.slots is None:
+            return await self.executor.execute(job, journal)
+        with SlottedJournal(journal, self.venue.slots) as slotted:
+            return await self.executor.execute(job, slotted)
 
     def output_of(self, attempt_id: str) -> bytes:
         output_id = self.run.attempt(attempt_id).output_id

@@ -27,6 +27,7 @@ from tiltyard.runs.options import RunOptions
 from tiltyard.runs.replies import resume
 from tiltyard.runs.reverts import notice_reverts
 from tiltyard.runs.session import Session, Venue, create_run, current_person, open_session
+from tiltyard.runs.slots import Slots
 from tiltyard.runs.state import Run
 from tiltyard.runs.waves import gather_limited
 from tiltyard.suites.task_contracts import task_contract
@@ -111,7 +112,17 @@ async def drive_batch(
         budgets = [] if limit is None else [Budget("batch's budget", limit, spent_under(ledger, batch_id))]
         notice_reverts(ledger, Path(batch.started.repo))
         async with open_executor(plan.template.executor) as executor:
-            runner = _Runner(replace(venue, executor=executor, budgets=budgets), batch, plan, on_progress)
+            runner = _Runner(
+                replace(
+                    venue,
+                    executor=executor,
+                    budgets=budgets,
+                    slots=Slots(plan.template.concurrency, has_budget=bool(budgets)),
+                ),
+                batch,
+                plan,
+                on_progress,
+            )
             ledger.append(batch_id, await runner.run_all(retry))
 
 
@@ -134,7 +145,9 @@ class _Runner:
             for number, task in enumerate(self._tasks, 1)
             if not self._stopped
         )
-        await gather_limited(work, self._plan.template.concurrency)
+        # Twice as many tasks are open as workers may run, so that none waits for a checkout or a referee.
+        concurrency = self._plan.template.concurrency
+        await gather_limited(work, 1 if concurrency == 1 else 2 * concurrency)
         done = f"{self._done:,} of {len(self._tasks):,} tasks are done"
         overshoots = tuple(
             f"Work in flight overshot the budget by {dollars(budget.spent_usd - budget.limit_usd)}."

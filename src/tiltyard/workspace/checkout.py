@@ -23,7 +23,7 @@ class Checkout:
     def __init__(self, trees: Trees, tree: str, path: Path) -> None:
         self.trees = trees
         self.tree = tree
-        self.path = path
+        self.path = path.resolve()
         self.provided: set[str] = set()
         """Paths that setup or the copy list put here. They are no part of a patch."""
         self._set_up: dict[str, bytes | None] = {}
@@ -65,18 +65,14 @@ class Checkout:
     def capture(self) -> str:
         """The tree of the files as they stand, whatever was committed, stashed or switched in between."""
         try:
-            added = [path for path in self._new_files() if not self._is_provided(path)]
-            self._refuse_if_huge([*added, *self.modified()])
-            self._git.run("add", "--update")
-            if unchanged := [
-                path for path, left in self._set_up.items() if _content(self.path / path) == left
-            ]:
-                listed = ("--pathspec-from-file=-", "--pathspec-file-nul")
-                self._git.run(
-                    "restore", "--staged", f"--source={self.tree}", *listed, stdin=nul_separated(unchanged)
-                )
-            self._git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=nul_separated(added))
-            return self._git.text("write-tree")
+            added, modified = self._changed_files()
+            self._refuse_if_huge([*added, *modified])
+            gone = [path for path in modified if not self._is_file(path)]
+            present = sorted({*added, *modified} - set(gone))
+            for paths, how in ((gone, ["--force-remove"]), (present, ["--add", "--replace"])):
+                if paths:
+                    self._git.run("update-index", *how, "-z", "--stdin", stdin=nul_separated(paths))
+            return self._git.text("write-tree") if gone or present else self.tree
         except GitError as error:
             if "No space left" in error.stderr:
                 raise
@@ -95,17 +91,28 @@ class Checkout:
         (git_dir / "info/exclude").write_text("\n".join(DROPPINGS) + "\n")
         shutil.copy2(index, git_dir / "index")
 
-    def _new_files(self) -> Iterator[str]:
-        for path in self._git.paths("ls-files", "-z", "--others", "--exclude-standard", *EXCLUDE_DROPPINGS):
-            if not path.endswith("/"):
-                yield path
-                continue
-            # Git names a nested repository without looking inside it.
-            for found in (self.path / path).rglob("*"):
-                inner = found.relative_to(self.path)
-                is_file = found.is_symlink() or found.is_file()
-                if is_file and ".git" not in inner.parts and not matches(str(inner), DROPPINGS):
-                    yield str(inner)
+    def _changed_files(self) -> tuple[list[str], list[str]]:
+        """Those that are new, and those that were edited or removed."""
+        listing = ("ls-files", "-z", "-t", "--others", "--modified", "--exclude-standard", *EXCLUDE_DROPPINGS)
+        added, modified = [], []
+        for tag, path in (entry.split(" ", 1) for entry in self._git.paths(*listing)):
+            if tag == "?":
+                added += self._files_in(path) if path.endswith("/") else [path]
+            elif path not in self._set_up or _content(self.path / path) != self._set_up[path]:
+                modified.append(path)
+        return [path for path in added if not self._is_provided(path)], modified
+
+    def _files_in(self, nested_repository: str) -> Iterator[str]:
+        """Git names a nested repository without looking inside it."""
+        for found in (self.path / nested_repository).rglob("*"):
+            inner = found.relative_to(self.path)
+            if self._is_file(str(inner)) and ".git" not in inner.parts and not matches(str(inner), DROPPINGS):
+                yield str(inner)
+
+    def _is_file(self, path: str) -> bool:
+        """As git sees it: a link is a file, and nothing lies beyond one."""
+        place = self.path / path
+        return (place.is_symlink() or place.is_file()) and place.parent.resolve() == place.parent
 
     def _is_provided(self, path: str) -> bool:
         return any(path == top or path.startswith(f"{top}/") for top in self.provided)

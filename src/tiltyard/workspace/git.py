@@ -95,7 +95,7 @@ def create_git_dir(path: Path, *, like: str, borrows: Iterable[Path] = (), hooks
 
     Written directly, because `git init` costs a process and copies the user's templates.
     """
-    for folder in ("objects/info", "objects/pack", "refs/heads", "info"):
+    for folder in ("objects/info", "refs/heads", "info"):
         (path / folder).mkdir(parents=True, exist_ok=True)
     sha256 = len(like) == _SHA256_DIGITS
     settings = [

@@ -5,7 +5,6 @@ Run as a script, it waits for its parent to die and then cleans up. It uses the 
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -45,10 +44,12 @@ def _marked(needle: bytes) -> Iterator[int]:
 
 def remove_tree(folder: str | os.PathLike[str]) -> None:
     """Also removes what a build tool left read-only."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.lexists(folder):
-        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False)
-        shutil.rmtree(folder, ignore_errors=True)
+    # Threads that delete in Python queue for the interpreter; these programs do not.
+    for command in (["rm", "-rf"], ["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+        if os.path.lexists(folder):
+            subprocess.run(
+                [*command, "--", folder], env={"PATH": os.defpath}, capture_output=True, check=False
+            )
 
 
 def _outlive_parent(mark_prefix: str, scratch_root: str) -> None:
@@ -62,4 +63,7 @@ def _outlive_parent(mark_prefix: str, scratch_root: str) -> None:
 
 
 if __name__ == "__main__":
+    # Ray kills a worker's direct children as it exits, so the reaper must not be one.
+    if os.fork():
+        os._exit(0)
     _outlive_parent(*sys.argv[1:])

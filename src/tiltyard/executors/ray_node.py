@@ -1,0 +1,106 @@
+"""The node's side of a job on Ray: one actor, which runs it and relays its journal to the driver."""
+
+import asyncio
+import contextlib
+import itertools
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tiltyard.attempts.job import Evidence, Job
+from tiltyard.config.trust import user_folder
+from tiltyard.errors import TiltyardError
+from tiltyard.records.contract import Snapshot
+from tiltyard.records.journal import BudgetExhaustedError
+from tiltyard.records.usage import Usage
+from tiltyard.workspace.host_lock import file_lock
+from tiltyard.workspace.snapshot import unpack_tree
+
+
+@dataclass(frozen=True)
+class JournalCall:
+    number: int
+    method: str
+    arguments: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """One field is set. Failures travel as values, since not every exception survives pickling."""
+
+    evidence: Evidence[Any] | None = None
+    out_of_budget: str | None = None
+    unable: str | None = None
+
+
+def snapshot_cache() -> Path:
+    return user_folder("XDG_CACHE_HOME", ".cache") / "snapshots"
+
+
+class JobHost:
+    """Nodes never reach the ledger. The driver asks for each journal call in turn, and answers it."""
+
+    def __init__(self) -> None:
+        self._outbox: asyncio.Queue[JournalCall | Finished] = asyncio.Queue()
+        self._answers: dict[int, asyncio.Future[str | None]] = {}
+        self._numbers = itertools.count()
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self, job: Job[Any], packs: list[Any], driver_version: str) -> None:
+        """The pack comes inside a list, so that Ray moves it only when this node asks for it."""
+        self._task = asyncio.create_task(self._host(job, packs, driver_version))
+
+    async def next_message(self) -> JournalCall | Finished:
+        return await self._outbox.get()
+
+    async def answer(self, number: int, stored: str | None, refusal: str | None) -> None:
+        waiting = self._answers.pop(number)
+        if not waiting.done():
+            waiting.set_exception(BudgetExhaustedError(refusal)) if refusal else waiting.set_result(stored)
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._task
+
+    async def begin(self, key: str) -> str | None:
+        return await self._call("begin", key)
+
+    async def finish(self, key: str, result: str, usage: Usage) -> None:
+        await self._call("finish", key, result, usage)
+
+    async def note(self, key: str, text: str) -> None:
+        await self._call("note", key, text)
+
+    async def _call(self, method: str, *arguments: Any) -> str | None:
+        number = next(self._numbers)
+        waiting = self._answers[number] = asyncio.get_running_loop().create_future()
+        self._outbox.put_nowait(JournalCall(number, method, arguments))
+        return await waiting
+
+    async def _host(self, job: Job[Any], packs: list[Any], driver_version: str) -> None:
+        try:
+            if version("tiltyard") != driver_version:
+                raise RuntimeError(f"it has Tiltyard {version('tiltyard')}, and the driver {driver_version}")
+            job.check()
+            if base := job.contract.base:
+                contract = job.contract.model_copy(update={"base": await _on_this_node(base, packs[0])})
+                job = job.model_copy(update={"contract": contract})
+            finished = Finished(evidence=await job.run(self))
+        except BudgetExhaustedError as error:
+            finished = Finished(out_of_budget=str(error))
+        except Exception as error:
+            finished = Finished(unable=str(error) if isinstance(error, TiltyardError) else repr(error))
+        self._outbox.put_nowait(finished)
+
+
+async def _on_this_node(base: Snapshot, pack: Any) -> Snapshot:
+    store = snapshot_cache() / base.tree
+    store.parent.mkdir(parents=True, exist_ok=True)
+    async with file_lock(store.parent / ".lock"):
+        content = b"" if store.exists() else await pack
+        unpacked = await asyncio.to_thread(unpack_tree, base, content, store)
+    store.touch()
+    return unpacked

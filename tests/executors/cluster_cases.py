@@ -1,0 +1,109 @@
+"""Run by test_ray.py, inside its namespaces. The last case kills a node."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests.support.processes import is_sleeping, unique_seconds, wait_until
+from tests.support.ray_nodes import ADDRESS, CLIENT_ADDRESS, LOGIN, Cluster
+from tests.support.repos import FIX, QUICK_GATE, WRONG, reporting
+
+GATE = ("--gate", QUICK_GATE)
+
+
+@pytest.fixture(autouse=True)
+def logged_in(shell):
+    shell.env |= LOGIN
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(unshared=str(tmp_path_factory.getbasetemp())) as cluster:
+        yield cluster
+
+
+def test_a_capable_node_runs_the_attempt_with_its_own_key_and_no_shared_disk(cluster, repo, shell):
+    command = f"echo $NODE; echo $NODE_API_KEY | cut -c1-11; ls {repo.path}; {FIX}; {reporting(cost_usd=0.5)}"
+    repo.write(
+        {"tiltyard.toml": f"[workers.w]\nspec = {json.dumps(f'cmd:{command}')}\ncapabilities = ['west']\n"}
+    )
+    arguments = (
+        "--needs",
+        "west",
+        "--executor",
+        CLIENT_ADDRESS,
+        "--trust",
+        "--no-sandbox",
+        "--apply",
+        "--json",
+    )
+    run = shell.tiltyard(
+        "run", "Fix add", *GATE, *arguments, env={"NODE_API_KEY": "key-of-driver-0123456789"}
+    ).json
+    assert (run["decision"], run["cost_usd"]) == ("admit", 0.5), run
+    log = shell.tiltyard("show", "last", "--attempt", "w", "--json").json["log"]
+    assert log.startswith("west\nkey-of-west\n")
+    assert "No such file" in log
+    assert "a + b" in repo.read("calc.py")
+    assert len(list((cluster.folder / "west/.cache/tiltyard/snapshots").glob("[!.]*"))) == 1
+
+
+def test_a_batch_and_a_trial_run_there_too(cluster, repo, shell):
+    (shell.home / "tasks.csv").write_text("task\nFix add\nFix add again\n")
+    workers = (
+        "--worker",
+        f'good=cmd:test -n "$NODE" && {FIX}',
+        "--worker",
+        f"bad=cmd:{WRONG}",
+        "--every-worker",
+    )
+    batch = shell.tiltyard(
+        "batch", shell.home / "tasks.csv", *workers, *GATE, "--executor", ADDRESS, "--json"
+    )
+    assert batch.code == 0, batch
+    assert [(score["worker"], score["passed"]) for score in batch.json["workers"]] == [
+        ("good", 2),
+        ("bad", 0),
+    ]
+    (shell.home / "cases.csv").write_text("case_id,input\nc1,Where are you?\n")
+    variants = (
+        "--champion",
+        "cmd:echo $NODE",
+        "--challenger",
+        "cmd:echo on $NODE",
+        "--output",
+        shell.home / "trial",
+    )
+    assert shell.tiltyard("trial", shell.home / "cases.csv", *variants, "--executor", ADDRESS).code == 0
+    outputs = [
+        json.loads(path.read_text())["output"] for path in (shell.home / "trial/artifacts").rglob("*.json")
+    ]
+    assert [output.endswith(("east", "west")) for output in outputs] == [True, True]
+
+
+def test_cancelling_stops_the_remote_processes(cluster, repo, shell):
+    marker = unique_seconds()
+    with shell.start(
+        "run", "Fix add", "--worker", f"w=cmd:sleep {marker}", *GATE, "--executor", ADDRESS
+    ) as process:
+        wait_until(lambda: is_sleeping(marker))
+        os.kill(process.pid, signal.SIGINT)
+        assert process.wait() == 130
+    wait_until(lambda: not is_sleeping(marker))
+
+
+def test_a_lost_node_makes_its_attempt_invalid_and_the_ledger_reruns_it(cluster, repo, shell):
+    flag = cluster.folder / "first"
+    worker = f"w=cmd:if test -e {flag}; then {FIX}; else echo $NODE > {flag}; sleep 600; fi"
+    with shell.start(
+        "run", "Fix add", "--worker", worker, *GATE, "--executor", ADDRESS, "--no-sandbox", "--json"
+    ) as process:
+        cluster.kill(wait_until(lambda: flag.exists() and flag.read_text().strip()))
+        output, errors = process.communicate(timeout=120)
+    assert process.returncode == 0, errors
+    run = json.loads(output)
+    assert [attempt["status"] for attempt in run["attempts"]] == ["invalid", "passed"]
+    assert "node was lost" in run["attempts"][0]["reason"]
+    assert any("was interrupted" in warning for warning in run["warnings"])
