@@ -23,8 +23,10 @@ COMMANDS = {
     "policy": ["policy"],
 }
 COPIES = {
-    "events": "SELECT seq + n * :span, stream || '-' || n, type, key, at, replace(payload, stream, stream || '-' || n), digest",
-    "runs": "SELECT run_id || '-' || n, seq + n * :span, mode, title, kind, repo, person, parent_id, started_at, decision, winner_attempt_id, review",
+    "events": "SELECT seq + n * :span, stream || '-' || n, type, key, at, "
+    "replace(payload, stream, stream || '-' || n), digest",
+    "runs": "SELECT run_id || '-' || n, seq + n * :span, mode, title, kind, repo, person, "
+    "parent_id, started_at, decision, winner_attempt_id, review",
     "attempts": "SELECT run_id || '-' || n, attempt_id, worker, status, cost_usd, seconds, at",
     "spend": "SELECT seq + n * :span, run_id || '-' || n, key, cost_usd, at",
 }

@@ -27,8 +27,9 @@ import json, socket, sys
 port, model = sys.argv[1:]
 body = json.dumps({"model": model, "messages": [{"role": "user", "content": sys.stdin.read()}]}).encode()
 with socket.create_connection(("127.0.0.1", int(port))) as line:
-    line.sendall(b"POST /v1/chat/completions HTTP/1.0\\r\\nContent-Length: %d\\r\\n\\r\\n%s" % (len(body), body))
-    print(json.loads(line.makefile("rb").read().partition(b"\\r\\n\\r\\n")[2])["choices"][0]["message"]["content"])
+    line.sendall(b"POST /chat/completions HTTP/1.0\\r\\nContent-Length: %d\\r\\n\\r\\n%s" % (len(body), body))
+    reply = json.loads(line.makefile("rb").read().partition(b"\\r\\n\\r\\n")[2])
+print(reply["choices"][0]["message"]["content"])
 """
 
 
@@ -97,7 +98,8 @@ class Trial:
         return Say(f"reply-{len(self.requests) - 1}", delay=0.05)
 
     def _worker(self, name, action):
-        return f"cmd:{sys.executable} -S {self.shell.home}/caller.py {self.provider.server_port} {name} && {action}"
+        caller = f"{sys.executable} -S {self.shell.home}/caller.py"
+        return f"cmd:{caller} {self.provider.server_port} {name} && {action}"
 
     def _command(self):
         tasks, fixers = self.shell.home / "tasks.csv", {"bad": WRONG, "good": FIX}

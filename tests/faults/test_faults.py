@@ -87,8 +87,8 @@ def test_a_full_disk_is_a_clear_refusal_and_the_run_resumes_once_there_is_room(r
     filler = f"test -e {shell.home}/once || cat /dev/zero > {disk}/filler; touch {shell.home}/once; {FIX}"
     script = f"""
         {needs.program("mount")} -t tmpfs -o size=4m none {disk}
-        tiltyard run "Fix add" --worker "first=cmd:{WRONG}" --worker "filler=cmd:{filler}" --gate "{QUICK_GATE}" \\
-            --tournament --concurrency 1 --no-sandbox --json > {shell.home}/full.json
+        tiltyard run "Fix add" --worker "first=cmd:{WRONG}" --worker "filler=cmd:{filler}" \\
+            --gate "{QUICK_GATE}" --tournament --concurrency 1 --no-sandbox --json > {shell.home}/full.json
         echo $?; rm {disk}/filler
         tiltyard resume last --json > {shell.home}/resumed.json; tiltyard verify > /dev/null; echo $?
     """

@@ -5,6 +5,7 @@ import contextlib
 import time
 import zlib
 from collections.abc import AsyncIterator
+from typing import ClassVar
 
 from tiltyard.attempts.job import Evidence, Job
 from tiltyard.errors import UsageError
@@ -46,6 +47,8 @@ class Reading(Record):
 
 class MeasureJob(Job[Reading]):
     """Each side is a patch against the contract's base, and is built in a checkout of its own."""
+
+    needs_idle_host: ClassVar[bool] = True
 
     benchmark: Benchmark
     baseline_patch: bytes = b""
