@@ -12,6 +12,8 @@ from tiltyard.errors import Exit
 from tiltyard.records.words import visible
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -72,6 +74,10 @@ def warn(text: str) -> None:
 
 def say_next(command: str) -> None:
     say(f"\nNext: {command}", "bold")
+
+
+def say_report(path: "Path") -> None:
+    say(f"Report: {path}", "bold")
 
 
 def new_table(*headers: str) -> "Table":

@@ -51,7 +51,7 @@ def write_release(folder: Path) -> tuple[Path, Path, Path]:
         folder / "policy.yaml": POLICY,
         folder / "preferences.csv": csv_text(("case_id", "slice", "decision", "reason"), votes),
     }
-    if taken := next((path for path in files if path.exists()), None):
+    if taken := next((path for path in (*files, folder / "report.html") if path.exists()), None):
         raise UsageError("exists", f"{taken} already exists.", "Name an empty folder.")
     for path, text in files.items():
         write_file(path, text)

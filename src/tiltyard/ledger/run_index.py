@@ -2,9 +2,10 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from tiltyard.errors import UsageError
 from tiltyard.ledger.schema import runs, spend
@@ -75,3 +76,13 @@ def spent_under(ledger: Ledger, parent_id: str) -> float:
     of_children = spend.join(runs, runs.c.run_id == spend.c.run_id)
     query = select(func.sum(spend.c.cost_usd)).select_from(of_children).where(runs.c.parent_id == parent_id)
     return float(ledger.database.read(lambda connection: connection.scalar(query)) or 0.0)
+
+
+def run_costs(connection: Connection, run_ids: Sequence[str]) -> dict[str, float | None]:
+    """Of those that made a paid call. One unknown cost makes a run's unknown."""
+    query = (
+        select(spend.c.run_id, func.sum(spend.c.cost_usd), func.count() - func.count(spend.c.cost_usd))
+        .where(spend.c.run_id.in_(run_ids))
+        .group_by(spend.c.run_id)
+    )
+    return {run_id: None if unpriced else usd for run_id, usd, unpriced in connection.execute(query)}

@@ -11,15 +11,16 @@ from markupsafe import Markup, escape
 from tiltyard.records.base import fingerprint
 from tiltyard.records.usage import dollars
 from tiltyard.records.words import counted, listed, visible
+from tiltyard.report.samples import samples_chart
 
 SHOWN_CHARACTERS = 40_000
 _TONES = {
-    ("good", "✓"): "admit passed pass promote accepted improved adopted met applied full",
+    ("good", "✓"): "admit passed pass promote accepted improved adopted met applied",
     ("bad", "✗"): "reject failed fail block rejected reverted worse killed rolled_back",
     ("bad", "⊘"): "disqualified",
     ("wait", "?"): "ask split hold asked needs_review review corrected inconclusive open",
     ("void", "!"): "invalid rerun",
-    ("busy", "…"): "unfinished running internal shadow canary",
+    ("busy", "…"): "unfinished running",
 }
 _MARKS = {status: mark for mark, statuses in _TONES.items() for status in statuses.split()}
 
@@ -73,7 +74,7 @@ def signed(share: float | None) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (tone, glyph, clipped, prose, headline, duration, moment)},
-    **{each.__name__: each for each in (percent, signed, dollars, counted, listed)},
+    **{each.__name__: each for each in (percent, signed, dollars, counted, listed, samples_chart)},
     "anchor": lambda name: fingerprint(name)[:12],
     "number": lambda count: f"{count:,}",
     "segment": lambda name: quote(name, safe=""),

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
-from tiltyard.ledger.schema import events, runs, spend
+from tiltyard.ledger.run_index import run_costs
+from tiltyard.ledger.schema import events, runs
 from tiltyard.ledger.store import Ledger
 from tiltyard.runs.entries import Wave
 
@@ -64,12 +65,7 @@ def _read_tasks(connection: Connection) -> list[Stretch]:
     ).all()
     if not rows:
         return []
-    bills = (
-        select(spend.c.run_id, func.sum(spend.c.cost_usd), func.count() - func.count(spend.c.cost_usd))
-        .where(spend.c.run_id.in_([row.run_id for row in rows]))
-        .group_by(spend.c.run_id)
-    )
-    costs = {run_id: None if unpriced else usd for run_id, usd, unpriced in connection.execute(bills)}
+    costs = run_costs(connection, [row.run_id for row in rows])
     waves = select(events.c.stream, events.c.payload).where(
         events.c.type == Wave.entry_type, events.c.seq > rows[-1].seq
     )

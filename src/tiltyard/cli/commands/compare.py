@@ -1,5 +1,6 @@
 """`tiltyard compare` and `approve`: the release verdict, and a person's release of a hold."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,7 @@ def compare(
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a pull request comment.")
     ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an offline HTML report.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     packet: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the cutover packet.")] = None,
     observe: Annotated[
@@ -75,6 +77,7 @@ def compare(
         (markdown, markdown_report.pull_request),
         (packet, markdown_report.cutover_packet),
         (junit, junit_report.junit_xml),
+        (html, partial(view.html_report, evidence=evidence)),
     ]
     view.write_reports(result, reports, inputs=[*files, policy, *(preferences or ())])
     view.keep_in_ledger(result, ledger)

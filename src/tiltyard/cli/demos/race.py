@@ -2,7 +2,7 @@
 
 import typer
 
-from tiltyard.cli.output import JsonOption, finish, print_json, progress, say, say_next
+from tiltyard.cli.output import JsonOption, finish, print_json, progress, say, say_next, say_report
 
 app = typer.Typer()
 
@@ -20,6 +20,7 @@ def race(as_json: JsonOption = False) -> None:
     """Four small programs race to fix a real bug, and the referee admits one patch."""
     from tiltyard.cli.sessions import drive_watched
     from tiltyard.cli.views.patches import show_patch
+    from tiltyard.cli.views.reports import write_run_report
     from tiltyard.cli.views.run import show_run
     from tiltyard.demos.bug_race import CAST, plan_race
     from tiltyard.demos.playground import new_playground
@@ -33,8 +34,9 @@ def race(as_json: JsonOption = False) -> None:
         progress(f"  {name}: {manner}", "")
     with Ledger.of(project) as ledger:
         run = drive_watched(ledger, create_run(ledger, plan, project.root), drive)
+        report = write_run_report(ledger, run.run_id, project.root.with_name("report.html"))
         if as_json:
-            print_json({**run.to_json(), "repo": str(project.root)})
+            print_json({**run.to_json(), "repo": str(project.root), "report": str(report)})
             finish(run.exit_code)
         say()
         show_run(run, ledger, with_next=False)
@@ -42,4 +44,5 @@ def race(as_json: JsonOption = False) -> None:
             show_patch(ledger.text(run.attempt(run.winner_attempt_id).output_id))
     say(_YOUR_TURN)
     say_next(f"cd {project.root} && tiltyard apply last")
+    say_report(report)
     finish(run.exit_code)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from tiltyard.cli.output import JsonOption, print_json, progress, say, say_next
+from tiltyard.cli.output import JsonOption, print_json, progress, say, say_next, say_report
 
 if TYPE_CHECKING:
     from tiltyard.demos.closed_loop import Act
@@ -17,8 +17,10 @@ def route(as_json: JsonOption = False) -> None:
     """A stream of tasks settles on cheap routes, one worker declines, and a newcomer earns its traffic."""
     import asyncio
 
+    from tiltyard.cli.views.reports import write_routing_report
     from tiltyard.demos.closed_loop import ClosedLoop
     from tiltyard.demos.playground import new_playground
+    from tiltyard.ledger.store import Ledger
 
     acts: list[Act] = []
     loop = ClosedLoop(new_playground(), acts.append if as_json else _show_act)
@@ -26,10 +28,15 @@ def route(as_json: JsonOption = False) -> None:
     progress(f"Every task is a real run in {root}. The workers are small programs, not models,", "")
     progress("and their prices are invented. `a+b` is a tournament, and `a > b` an escalation.", "")
     asyncio.run(loop.play())
+    with Ledger.of(loop.shop.project) as ledger:
+        report = write_routing_report(loop.shop.project, ledger, root.with_name("report.html"))
     if as_json:
-        print_json({"acts": [act.model_dump(mode="json") for act in acts], "repo": str(root)})
+        print_json(
+            {"acts": [act.model_dump(mode="json") for act in acts], "repo": str(root), "report": str(report)}
+        )
     else:
         say_next(f"cd {root} && tiltyard policy")
+        say_report(report)
 
 
 def _show_act(act: "Act") -> None:

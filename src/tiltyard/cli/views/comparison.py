@@ -55,6 +55,13 @@ def write_reports(
             progress(f"Wrote {path}.")
 
 
+def html_report(comparison: Comparison, evidence: Evidence) -> str:
+    from tiltyard.report.comparison_page import comparison_page
+    from tiltyard.report.rendering import render
+
+    return render(comparison_page(comparison, evidence))
+
+
 def keep_in_ledger(comparison: Comparison, url: str | None) -> None:
     """The verdict stands without it, so a ledger that is down must not change the exit code."""
     try:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from tiltyard.cli.output import say
 from tiltyard.config.project import Project
 from tiltyard.ledger.run_index import find_run
 from tiltyard.ledger.store import Ledger
@@ -25,7 +24,3 @@ def write_run_report(ledger: Ledger, run_id: str, path: Path) -> Path:
 
 def write_routing_report(project: Project, ledger: Ledger, path: Path) -> Path:
     return write_report(routing_page(ledger, current_policy(project, ledger, RunOptions())), path)
-
-
-def say_report(path: Path) -> None:
-    say(f"Report: {path}", "bold")

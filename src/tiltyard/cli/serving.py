@@ -1,0 +1,81 @@
+"""Getting a server ready: every refusal comes before its address is announced."""
+
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tiltyard.cli.output import print_json, progress, warn
+from tiltyard.config.project import Project
+from tiltyard.errors import EvidenceError, UsageError
+from tiltyard.gateway.app import Gateway
+from tiltyard.judging.rubrics import default_rubric, read_rubric
+from tiltyard.release.documents import require_not_an_input
+from tiltyard.release.evidence.cases import Cases
+from tiltyard.release.evidence.load import Reading, load_results
+from tiltyard.release.policy.load import load_policy
+from tiltyard.release.redaction import Redactor
+from tiltyard.release.trials.pairs import stored_pairs
+from tiltyard.web.access import Access
+from tiltyard.web.review.desk import Desk
+from tiltyard.web.review.labels import LabelFile
+from tiltyard.web.server import url_of
+from tiltyard.web.source import Source
+
+
+def announce(
+    what: str, listener: socket.socket, access: Access, details: Mapping[str, object], as_json: bool
+) -> None:
+    url = url_of(listener)
+    progress(f"Serving {what} at {url}", "bold")
+    progress(("Add ?token=TOKEN to the address once. " if access.token else "") + "Ctrl-C stops it.")
+    if as_json:
+        print_json({"url": url, "host": access.host, "port": listener.getsockname()[1], **details})
+        sys.stdout.flush()
+
+
+def open_source(project: Project, ledger_url: str | None) -> Source:
+    source = Source(project, ledger_url)
+    try:
+        _ = source.ledger
+    except EvidenceError as error:
+        warn(f"{error.message} Each page will try again.")
+    return source
+
+
+def open_gateway(project: Project, ledger_url: str | None, *, trust: bool) -> Gateway:
+    """The pages run nothing that the settings name, so an untrusted file only keeps the gateway shut."""
+    settings = project.settings(trust=trust, ignore_untrusted=True)
+    if settings.gateway != project.settings(trust=True).gateway:
+        warn(
+            "The gateway serves no model until tiltyard.toml is trusted. Read it, then run `tiltyard trust`."
+        )
+    gateway = Gateway(project, settings, ledger_url, trust=trust)
+    for warning in gateway.warnings:
+        warn(warning)
+    return gateway
+
+
+def open_desk(
+    files: Sequence[Path],
+    policy_path: Path | None,
+    reading: Reading,
+    rubric_path: Path | None,
+    output: Path,
+    *,
+    wanted: int,
+    trust: bool,
+) -> Desk:
+    if output.suffix.lower() != ".csv":
+        raise UsageError("bad_output", f"Labels are written as CSV, and {output} is not.", "End it in .csv.")
+    require_not_an_input(output, files)
+    policy = load_policy(policy_path, trust=trust) if policy_path else None
+    rubric = read_rubric(rubric_path, warn) if rubric_path else default_rubric("text")
+    cases = Cases(load_results(files, policy, reading))
+    for warning in cases.results.warnings:
+        warn(warning)
+    pairs = list(stored_pairs(cases))
+    desk = Desk(pairs, rubric, LabelFile(output), policy.redactor() if policy else Redactor(()), wanted)
+    if left_out := len(cases.index) - len(pairs):
+        warn(f"Cases without a sound pair of outputs are left out: {left_out:,}. See `tiltyard audit`.")
+    return desk

@@ -1,0 +1,1 @@
+"""The dashboard's views and actions: functions of the source and a request's fields."""

@@ -1,0 +1,97 @@
+"""The list of runs, filtered and paged by position, so that any page costs what the first does."""
+
+from dataclasses import dataclass
+from typing import get_args
+from urllib.parse import urlencode
+
+from sqlalchemy import ColumnElement, Connection, select
+from starlette.responses import Response
+
+from tiltyard.ledger.run_index import RunRow, list_runs, run_costs
+from tiltyard.ledger.schema import attempts, runs
+from tiltyard.ledger.store import Ledger
+from tiltyard.records.runs import Verdict
+from tiltyard.records.words import visible
+from tiltyard.report.filters import moment
+from tiltyard.report.rendering import Page
+from tiltyard.tables.writer import csv_text
+from tiltyard.web.site import Fields
+from tiltyard.web.source import Source
+
+PAGE_SIZE = 50
+MOST_EXPORTED = 10_000
+_FILTERS = ("q", "decision", "kind", "worker")
+_LONGEST_FILTER = 200
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    row: RunRow
+    winner: str | None
+    cost_usd: float | None
+
+
+def show(source: Source, fields: Fields) -> Page:
+    filters, before = _filters(fields), fields.get("before")
+    rows = list_runs(source.ledger, *_conditions(filters), limit=PAGE_SIZE + 1, before=before)
+    has_older = len(rows) > PAGE_SIZE
+    values = {
+        "runs": described(source.ledger, rows[:PAGE_SIZE]),
+        "filters": filters,
+        "query": urlencode(filters),
+        "decisions": (*get_args(Verdict), "unfinished"),
+        "is_first": not before,
+        "older": urlencode({**filters, "before": rows[PAGE_SIZE - 1].run_id}) if has_older else None,
+    }
+    return Page("runs.html", "Runs", values, "Runs", is_changing=not before)
+
+
+def export(source: Source, fields: Fields) -> Response:
+    rows = list_runs(source.ledger, *_conditions(_filters(fields)), limit=MOST_EXPORTED)
+    headers = ("run_id", "started", "kind", "decision", "review", "winner", "cost_usd", "task")
+    disposition = {"Content-Disposition": 'attachment; filename="runs.csv"'}
+    text = csv_text(headers, map(_cells, described(source.ledger, rows)))
+    return Response(text, media_type="text/csv", headers=disposition)
+
+
+def described(ledger: Ledger, rows: list[RunRow]) -> list[ListedRun]:
+    ids = [row.run_id for row in rows]
+
+    def read(connection: Connection) -> list[ListedRun]:
+        made = select(attempts.c.run_id, attempts.c.attempt_id, attempts.c.worker)
+        workers = {
+            (row[0], row[1]): row[2] for row in connection.execute(made.where(attempts.c.run_id.in_(ids)))
+        }
+        costs = run_costs(connection, ids)
+        return [
+            ListedRun(row, workers.get((row.run_id, row.winner_attempt_id)), costs.get(row.run_id, 0.0))
+            for row in rows
+        ]
+
+    return ledger.database.read(read)
+
+
+def _cells(run: ListedRun) -> tuple[object, ...]:
+    row = run.row
+    outcome = (row.decision, row.review, run.winner, run.cost_usd if row.mode != "batch" else None)
+    return row.run_id, moment(row.started_at), row.kind, *outcome, visible(row.title)
+
+
+def _filters(fields: Fields) -> dict[str, str]:
+    return {name: text for name in _FILTERS if (text := fields.get(name, "").strip()[:_LONGEST_FILTER])}
+
+
+def _conditions(filters: Fields) -> list[ColumnElement[bool]]:
+    conditions = []
+    if words := filters.get("q"):
+        conditions.append(runs.c.title.icontains(words, autoescape=True) | (runs.c.run_id == words))
+    if decision := filters.get("decision"):
+        conditions.append(runs.c.decision == (None if decision == "unfinished" else decision))
+    if kind := filters.get("kind"):
+        conditions.append(runs.c.kind == kind)
+    if worker := filters.get("worker"):
+        tried = select(attempts.c.run_id).where(
+            attempts.c.run_id == runs.c.run_id, attempts.c.worker == worker
+        )
+        conditions.append(tried.exists())
+    return conditions

@@ -1,0 +1,1 @@
+"""Blind review: people choose between two outputs without knowing whose they are."""

@@ -1,0 +1,48 @@
+"""The review site. It has none of the dashboard's pages, since they name the sides."""
+
+from functools import partial
+from urllib.parse import urlencode
+
+from starlette.types import ASGIApp
+
+from tiltyard.errors import UsageError
+from tiltyard.records.words import visible
+from tiltyard.report.rendering import Page
+from tiltyard.web.access import Access
+from tiltyard.web.review.desk import CHOICES, Desk
+from tiltyard.web.site import Fields, Website
+
+_LONGEST_NAME = 80
+
+
+def review_site(desk: Desk, access: Access, reviewer: str = "") -> ASGIApp:
+    """Without a `reviewer`, each visitor is asked for their name."""
+    site = Website(access, "Blind review")
+    site.view("/", partial(_show, desk, reviewer))
+    site.action("/labels", partial(_label, desk))
+    return site.app()
+
+
+def _show(desk: Desk, usual_reviewer: str, fields: Fields) -> Page:
+    reviewer = _name(fields.get("reviewer", usual_reviewer))
+    values = {
+        "reviewer": reviewer,
+        "pair": desk.next_pair(reviewer) if reviewer else None,
+        "progress": desk.progress(),
+        "rubric": desk.rubric,
+        "choices": CHOICES,
+    }
+    return Page("review.html", "Blind review", values)
+
+
+def _label(desk: Desk, fields: Fields) -> str:
+    if not (reviewer := _name(fields.get("reviewer", ""))):
+        raise UsageError("no_reviewer", "A label needs its reviewer's name.", "Reload the page.")
+    ticket, choice, criterion = (fields.get(name, "") for name in ("ticket", "choice", "criterion"))
+    desk.label(reviewer, ticket, choice, criterion, visible(fields.get("rationale", "").strip()))
+    return f"/?{urlencode({'reviewer': reviewer})}"
+
+
+def _name(typed: str) -> str:
+    """As it will read back from the file."""
+    return "".join(filter(str.isprintable, typed))[:_LONGEST_NAME].lstrip("'= ").strip()

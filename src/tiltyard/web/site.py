@@ -1,0 +1,88 @@
+"""What the dashboard and blind review share: pages, forms that carry a CSRF token, and refusals."""
+
+from collections.abc import Callable, Mapping, Sequence
+from http import HTTPStatus
+from urllib.parse import parse_qsl
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from tiltyard.errors import EvidenceError, TiltyardError
+from tiltyard.report.rendering import Link, Page, Site, render
+from tiltyard.web.access import Access, Guard, is_same
+
+Fields = Mapping[str, str]
+"""Of a request: its query or form, and the variable parts of its path."""
+
+LARGEST_FORM_BYTES = 256 << 10
+
+
+class Website:
+    """Views and actions are plain functions of fields. They run in threads, and may block."""
+
+    def __init__(self, access: Access, name: str, navigation: Callable[[], Sequence[Link]] = tuple) -> None:
+        self._access, self._name, self._navigation = access, name, navigation
+        self._routes: list[Route] = []
+
+    def view(self, path: str, show: Callable[[Fields], Page | Response]) -> None:
+        def endpoint(request: Request) -> Response:
+            shown = show(_fields(request, request.query_params))
+            return self._html(shown) if isinstance(shown, Page) else shown
+
+        self._routes.append(Route(path, endpoint))
+
+    def action(self, path: str, act: Callable[[Fields], str]) -> None:
+        """`act` returns the path of the page to go to next."""
+
+        async def endpoint(request: Request) -> Response:
+            form = await _read_form(request)
+            if not is_same(form.get("csrf", ""), self._access.csrf_token):
+                raise HTTPException(403, "The form is not from this server, or is older than its last start.")
+            return RedirectResponse(await run_in_threadpool(act, _fields(request, form)), 303)
+
+        self._routes.append(Route(path, endpoint, methods=["POST"]))
+
+    def app(self) -> Starlette:
+        return Starlette(
+            routes=self._routes,
+            middleware=[Middleware(Guard, self._access)],
+            exception_handlers={TiltyardError: self._refusal, HTTPException: self._refusal},
+        )
+
+    def _html(self, page: Page, status: int = 200) -> Response:
+        site = Site(self._access.csrf_token, tuple(self._navigation()), self._name)
+        return HTMLResponse(render(page, site, templates_from=("tiltyard.web",)), status)
+
+    def _refusal(self, _: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            status = HTTPStatus(error.status_code)
+            cause = "" if error.detail == status.phrase else error.detail
+        else:
+            status, cause = _status_of(error), str(error)
+        return self._html(Page("refusal.html", status.phrase.capitalize(), {"cause": cause}), status)
+
+
+def _status_of(error: Exception) -> HTTPStatus:
+    if isinstance(error, EvidenceError):
+        return HTTPStatus.SERVICE_UNAVAILABLE
+    is_missing = isinstance(error, TiltyardError) and error.code.startswith(("unknown_", "no_runs"))
+    return HTTPStatus.NOT_FOUND if is_missing else HTTPStatus.BAD_REQUEST
+
+
+def _fields(request: Request, given: Fields) -> Fields:
+    # PostgreSQL refuses a NUL in any text, even one that is only compared.
+    return {name: value.replace("\0", "\ufffd") for name, value in {**given, **request.path_params}.items()}
+
+
+async def _read_form(request: Request) -> Fields:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > LARGEST_FORM_BYTES:
+            raise HTTPException(413, f"A form can hold {LARGEST_FORM_BYTES >> 10} KiB. Write less.")
+    return dict(parse_qsl(body.decode(errors="replace")))

@@ -1,0 +1,29 @@
+"""Where the dashboard's evidence comes from."""
+
+import threading
+
+from tiltyard.config.project import Project
+from tiltyard.ledger.store import Ledger
+
+
+class Source:
+    """The ledger is opened on first use, so that the gateway can serve while it is unreachable."""
+
+    def __init__(self, project: Project, ledger_url: str | None = None) -> None:
+        self.project, self.ledger_url = project, ledger_url
+        self._ledger: Ledger | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def ledger(self) -> Ledger:
+        with self._opening:
+            if self._ledger is None:
+                self._ledger = Ledger.of(self.project, self.ledger_url)
+                self._ledger.database.patience = (
+                    0.0  # A page says that the server is lost, and does not wait.
+                )
+            return self._ledger
+
+    def close(self) -> None:
+        if self._ledger:
+            self._ledger.close()
