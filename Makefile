@@ -4,7 +4,7 @@ UV := .tools/uv/bin/uv
 BIN := .venv/bin
 EXTRAS ?= mcp
 
-.PHONY: demo test test-live lint bench setup
+.PHONY: demo test test-live lint bench schemas setup
 
 demo: setup
 	$(BIN)/tiltyard demo
@@ -23,6 +23,10 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
+
+schemas: setup
+	$(BIN)/tiltyard schema config > schemas/config.schema.json
+	$(BIN)/tiltyard schema policy > schemas/policy.schema.json
 
 setup: $(UV)
 	@$(UV) sync --quiet --frozen --inexact --python $(PYTHON) $(EXTRAS:%=--extra %)

@@ -69,6 +69,11 @@ class RoutingSettings(Record):
     kinds: dict[str, KindRule] = Field(default_factory=dict)
 
 
+class McpSettings(Record):
+    benchmarks: dict[str, str] = Field(default_factory=dict)
+    """Commands that an agent may have measured, by name."""
+
+
 class Settings(Record):
     workers: dict[str, WorkerSpec] = Field(default_factory=dict)
     referee: RefereeSettings = Field(default_factory=RefereeSettings)
@@ -79,6 +84,7 @@ class Settings(Record):
     providers: dict[str, Provider] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
     gateway: GatewaySettings = Field(default_factory=GatewaySettings)
+    mcp: McpSettings = Field(default_factory=McpSettings)
 
     @field_validator("workers", mode="before")
     @classmethod

@@ -1,0 +1,153 @@
+"""The GitHub Action's one step. Its inputs arrive as variables, so none is ever read by a shell."""
+
+import json
+import os
+import secrets
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from tiltyard.errors import Exit, UsageError
+from tiltyard.records.measuring import Finding, Measurement, describe_gain
+from tiltyard.records.usage import dollars
+from tiltyard.release.gate.record import Comparison
+from tiltyard.release.reports.markdown import document, pull_request
+from tiltyard.release.reports.outline import Section
+from tiltyard.release.terms import Verdict
+
+Json = dict[str, Any]
+
+
+def _run_summary(run: Json) -> str:
+    rows = [
+        (
+            each["worker"],
+            each["status"],
+            each["reason"],
+            dollars(each["cost_usd"]),
+            f"{each['seconds']:.0f} s",
+        )
+        for each in run["attempts"]
+    ]
+    attempts = Section(
+        "Attempts", ("worker", "status", "reason", "cost", "time"), rows, [f"Run {run['run_id']}"]
+    )
+    return document(f"{run['decision'].upper()}: {run['reason']}", [attempts])
+
+
+def _measure_summary(result: Json) -> str:
+    found = Measurement.model_validate(result)
+    gain = describe_gain(found.gain, found.interval)
+    row = (found.metric, f"{found.baseline:.4g}", f"{found.candidate:.4g}", gain, found.runs)
+    rails = [
+        (each.metric, each.workload, describe_gain(each.gain, each.interval), each.check)
+        for each in found.guardrails
+    ]
+    return document(
+        f"{found.verdict.upper()}: the candidate {found.reason}.",
+        [
+            Section("Medians", ("metric", "baseline", "candidate", "gain (95%)", "runs"), [row]),
+            Section("Guardrails", ("metric", "workload", "gain (95%)", "check"), rails),
+        ],
+    )
+
+
+@dataclass(frozen=True)
+class Command:
+    verdicts: tuple[str, ...]
+    harmless: tuple[str, ...]
+    """The verdicts that pass when `fail-on` is empty."""
+    summarise: Callable[[Json], str]
+    verdict_key: str = "verdict"
+
+
+COMMANDS = {
+    "run": Command(("admit", "ask", "split", "rerun", "reject"), ("admit",), _run_summary, "decision"),
+    "compare": Command(
+        get_args(Verdict), ("promote",), lambda found: pull_request(Comparison.model_validate(found))
+    ),
+    "measure": Command(get_args(Finding), ("improved", "unchanged", "inconclusive"), _measure_summary),
+}
+
+
+def main() -> int:
+    try:
+        name = os.environ.get("INPUT_COMMAND", "").strip()
+        failing = _failing_verdicts(name, os.environ.get("INPUT_FAIL_ON", ""))
+        result = _call(name, os.environ.get("INPUT_ARGS", ""), trust=os.environ.get("INPUT_TRUST") == "true")
+    except UsageError as error:
+        _append("GITHUB_OUTPUT", "verdict=error\n")
+        _append("GITHUB_STEP_SUMMARY", document("No verdict", [Section("Cause", notes=[str(error)])]))
+        return _fail(str(error), Exit.USAGE)
+    verdict = result[COMMANDS[name].verdict_key]
+    with tempfile.NamedTemporaryFile(
+        "w", suffix=".json", dir=os.environ.get("RUNNER_TEMP"), delete=False
+    ) as file:
+        json.dump(result, file)
+    _append("GITHUB_OUTPUT", f"verdict={verdict}\nresult={file.name}\n")
+    _append("GITHUB_STEP_SUMMARY", COMMANDS[name].summarise(result))
+    return _fail(f"The verdict is {verdict}.", Exit.NO) if verdict in failing else Exit.YES
+
+
+def _failing_verdicts(name: str, fail_on: str) -> set[str]:
+    if name not in COMMANDS:
+        raise UsageError("usage", f"The command is {name!r}.", f"Give one of {', '.join(COMMANDS)}.")
+    command, named = COMMANDS[name], set(fail_on.replace(",", " ").lower().split())
+    if named == {"never"}:
+        return set()
+    if unknown := sorted(named - set(command.verdicts)):
+        fix = f"Give `never`, or some of {', '.join(command.verdicts)}."
+        raise UsageError("usage", f"fail-on names {unknown[0]!r}, which {name} never says.", fix)
+    return named or set(command.verdicts) - set(command.harmless)
+
+
+def _call(name: str, arguments: str, *, trust: bool) -> Json:
+    try:
+        words = shlex.split(arguments.replace("\\\n", " "))
+    except ValueError as error:
+        raise UsageError("usage", f"args cannot be read: {error}.", "Quote them as in a shell.") from None
+    # -P keeps the checkout's own files from standing in for Tiltyard's modules.
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "tiltyard",
+        name,
+        "--json",
+        *(["--trust"] if trust else []),
+        *words,
+    ]
+    # What workers print reaches the log, where the runner would obey a line that starts with `::`.
+    resume = secrets.token_hex(16)
+    print(f"::stop-commands::{resume}", file=sys.stderr, flush=True)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False)
+    print(f"\n::{resume}::", file=sys.stderr, flush=True)
+    try:
+        result: Json = json.loads(done.stdout)
+    except ValueError:
+        result = {}
+    if "error" in result:
+        raise UsageError(**result["error"])
+    if not result.get(COMMANDS[name].verdict_key):
+        raise UsageError("no_verdict", f"{name} gave no verdict (exit {done.returncode}).", "Check `args`.")
+    return result
+
+
+def _append(variable: str, text: str) -> None:
+    with Path(os.environ[variable]).open("a", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)
+
+
+def _fail(message: str, code: Exit) -> int:
+    escaped = message.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+    print(f"::error title=Tiltyard::{escaped}", file=sys.stderr)
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,131 @@
+"""What an agent may ask of Tiltyard. No tool takes a command, a spec, a URL or a path.
+
+The docstrings here are what the agent reads.
+"""
+
+import asyncio
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tiltyard.config.project import Project
+from tiltyard.config.settings import Settings
+from tiltyard.errors import UsageError
+from tiltyard.judging.ranking import arank
+from tiltyard.ledger.run_index import find_run
+from tiltyard.ledger.store import Ledger
+from tiltyard.mcp.background import BackgroundRuns, RunReport
+from tiltyard.measuring.terms import BenchOptions
+from tiltyard.optimize.revisions import measure_revisions
+from tiltyard.records.journal import MemoryJournal
+from tiltyard.runs.feedback import give_feedback
+from tiltyard.runs.judge_planning import plan_judge, require_judge
+from tiltyard.runs.options import RunOptions
+from tiltyard.runs.planning import plan_run
+from tiltyard.runs.preview import preview_route
+
+Json = dict[str, Any]
+Task = Annotated[str, Field(description="What is wanted, complete in itself: workers see no conversation.")]
+Kind = Annotated[str | None, Field(description="Such as bugfix or docs. By default it is inferred.")]
+Revision = Annotated[
+    str, Field(pattern=r"^[^-]", description="A git revision, or `.` for the working files.")
+]
+
+
+class Tools:
+    def __init__(self, project: Project, ledger: Ledger, *, trust: bool) -> None:
+        self._project, self._ledger = project, ledger
+        self._vouched_for = project.settings(trust=True) if trust else None
+        self.runs = BackgroundRuns(project, ledger)
+
+    def route(self, task: Task, kind: Kind = None) -> Json:
+        """Say which configured worker would get a task, and why. Nothing is run or spent."""
+        self._settings()
+        found = preview_route(task, self._project, self._ledger, RunOptions(kind=kind))
+        return found.model_dump(mode="json")
+
+    async def start_run(
+        self,
+        task: Task,
+        kind: Kind = None,
+        workers: Annotated[tuple[str, ...], Field(description="Configured names. Default: all.")] = (),
+        tournament: Annotated[bool, Field(description="Race them all, in place of routing.")] = False,
+        text: Annotated[bool, Field(description="The task ends in an answer, not a patch.")] = False,
+        budget_usd: Annotated[float | None, Field(ge=0, description="Only lowers the user's limit.")] = None,
+    ) -> RunReport:
+        """Hand a task to the router, and return at once. Follow it with get_run.
+
+        Workers get a snapshot of the working files, and the user's gates decide. The checkout is not changed.
+        """
+        settings, trust = self._settings()
+        limits = [limit for limit in (budget_usd, settings.run.budget) if limit is not None]
+        options = RunOptions(
+            pin=workers,
+            kind=kind,
+            tournament=tournament,
+            text=text,
+            budget=min(limits, default=None),
+            trust=trust,
+        )
+        plan = await asyncio.to_thread(plan_run, task, self._project, options)
+        return self.runs.report(self.runs.start(plan))
+
+    async def get_run(
+        self,
+        run_id: str,
+        wait_seconds: Annotated[float, Field(ge=0, le=50, description="For the run to end.")] = 0,
+    ) -> RunReport:
+        """Report on a run. Once it is admitted, `output` is the winning patch or answer."""
+        found = self._find(run_id)
+        await self.runs.wait(found, wait_seconds)
+        return self.runs.report(found)
+
+    async def rank(self, task: Task, candidates: Annotated[list[str], Field(max_length=64)]) -> Json:
+        """Have the user's judge order candidate texts. `winner` is an index, or null if none stands out."""
+        (settings, _), warnings = self._settings(), list[str]()
+        judge, rubric = plan_judge(self._project, settings, RunOptions(), (), warnings)
+        ranking = await arank(
+            task,
+            candidates,
+            judge=require_judge(judge),
+            criteria=rubric,
+            selector=judge.selector,
+            max_calls=judge.max_calls,
+            concurrency=judge.concurrency,
+            models=settings.models,
+        )
+        brief = ranking.model_dump(mode="json", exclude={"task", "comparisons", "rubric"})
+        return {**brief, "warnings": [*warnings, *ranking.warnings]}
+
+    async def measure(
+        self,
+        benchmark: Annotated[str, Field(description="A name from [mcp.benchmarks] in tiltyard.toml.")],
+        baseline: Revision = "HEAD",
+        candidate: Revision = ".",
+        seconds: Annotated[float, Field(gt=0, le=600, description="The time budget.")] = 45,
+    ) -> Json:
+        """Tell whether a change is really faster: improved, worse, unchanged or inconclusive."""
+        settings, trust = self._settings()
+        if benchmark not in (known := settings.mcp.benchmarks):
+            fix = (
+                f"Use one of {', '.join(known)}." if known else "Ask the user to add it to [mcp.benchmarks]."
+            )
+            raise UsageError("unknown_benchmark", f"No benchmark is called {benchmark!r}.", fix)
+        terms = BenchOptions(commands=[known[benchmark]], seconds=seconds)
+        found = await measure_revisions(
+            self._project, (baseline, candidate), terms, RunOptions(trust=trust), MemoryJournal()
+        )
+        return found.model_dump(mode="json", exclude={"pairs"})
+
+    def feedback(self, run_id: str, review: Literal["accepted", "corrected", "rejected"]) -> Json:
+        """Say what became of a run's result, so that the router learns from it."""
+        run = give_feedback(self._ledger, self._find(run_id), person="an agent, over MCP", review=review)
+        return {"run_id": run.run_id, "review": review}
+
+    def _find(self, reference: str) -> str:
+        return find_run(self._ledger, reference, repo=str(self._project.root)).run_id
+
+    def _settings(self) -> tuple[Settings, bool]:
+        """The caller can edit tiltyard.toml, so --trust covers it only as it was at the start."""
+        trust = self._project.settings(trust=True) == self._vouched_for
+        return self._project.settings(trust=trust), trust
