@@ -13,7 +13,7 @@ from scipy.stats import ttest_ind
 import tiltyard
 
 DATA = Path(os.environ.get("TILTYARD_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
-TRIALS = int(os.environ.get("TILTYARD_TRIALS", "2000"))
+TRIALS = int(os.environ.get("TILTYARD_TRIALS", "1000"))
 GAINS = (0.0, 0.05, 0.10, 0.25)
 BLOCK = 30
 

@@ -1,7 +1,7 @@
 """The measuring procedure. It is pure: samples in, decision out.
 
 The sides run in adjacent pairs, in an order drawn by lot. If they are equal, each pair therefore favours
-either with even chances, whatever the host is doing, and the error rates below hold for any noise.
+either with even chances, whatever the host is doing, and false gains are as rare under any noise.
 A lenient screen looks for a change; a strict confirmation must then find it again in fresh samples.
 """
 
@@ -23,12 +23,12 @@ from tiltyard.records.measuring import (
 )
 
 # Testing after every pair would accept noise, so the tests come only at these counts of pairs.
-SCREEN_LOOKS = (6, 8, 10, 14, 20, 40, 80, 160)
-CONFIRMATION_LOOKS = (10, 12, 15, 20, 40, 80, 160, 320)
-SCREEN_ALPHA = 0.03
+SCREEN_LOOKS = (5, 7, 10, 14, 20, 40, 80, 160)
+CONFIRMATION_LOOKS = (10, 12, 14, 17, 20, 40, 80, 160, 320, 480)
+SCREEN_ALPHA = 1 / 32
 LAST_SCREEN_ALPHA = 0.1
 """A gain that the last look turns away gets no other chance."""
-CONFIRMATION_ALPHA = 0.002
+CONFIRMATION_ALPHA = 0.001
 FEWEST_PAIRS = SCREEN_LOOKS[0] + CONFIRMATION_LOOKS[0]
 
 _Phase = Literal["screen", "confirmation"]

@@ -24,8 +24,8 @@ def attempt_prompt(arm: Arm, brief: str, profile: str) -> str:
 
 def planner_prompt(arm: Arm, count: int, profile: str) -> str:
     request = (
-        f"Read the code, change nothing, and propose {count} ways to reach this goal. Each goes to a different "
-        "engineer, so each must use a different mechanism. Make the last a bold rewrite. Put each on a line "
+        f"Read the code, change nothing, and propose {count} ways to reach it. They go to different "
+        "people, so each must use a different mechanism. Make the last a bold rewrite. Put each on a line "
         "of its own that starts with `IDEA:` and says what to change, and where."
     )
     parts = [f"The goal: {arm.run.plan.task}", request, *_rules(arm.run), _profile(profile), notebook(arm)]
@@ -72,7 +72,7 @@ def _rules(run: Run) -> Iterator[str]:
     benchmark, contract = campaign_of(run).benchmark, run.plan.contract
     workloads = "\n".join(f"    {command}" for command in (*benchmark.build, *benchmark.workloads))
     yield (
-        f"A referee measures {benchmark.goal} on a fresh copy of the work, and keeps only a confirmed gain of "
+        f"A referee measures {benchmark.goal} on a fresh copy, and keeps only a confirmed gain of "
         f"at least {benchmark.min_effect:.1%}. No workload may get worse. It runs:\n{workloads}"
     )
     if benchmark.guardrails:

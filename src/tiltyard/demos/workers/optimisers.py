@@ -9,7 +9,8 @@ _EDITS = {
     "counter": (
         "counting.py",
         "    return {word: words.count(word) for word in set(words)}",
-        "    counts = {}\n    for word in words:\n        counts[word] = counts.get(word, 0) + 1\n    return counts",
+        "    counts = dict.fromkeys(words, 0)\n    for word in words:\n        counts[word] += 1\n"
+        "    return counts",
         0.9,
     ),
     "hasher": (

@@ -1,0 +1,51 @@
+"""A project whose benchmark prints exact metrics, so that no test depends on the clock."""
+
+import asyncio
+
+from tiltyard.config.project import Project
+from tiltyard.measuring.terms import BenchOptions
+from tiltyard.optimize import loop
+from tiltyard.optimize.planning import CampaignOptions, plan_optimization
+from tiltyard.optimize.summary import summarise
+from tiltyard.runs.options import RunOptions
+from tiltyard.runs.session import Venue, open_session
+from tiltyard.runs.state import Run
+
+BENCH = "sh bench.sh"
+FILES = {
+    "parse.sh": "parse=60\n",
+    "render.sh": "render=40\n",
+    "bench.sh": '. ./parse.sh; . ./render.sh\necho "METRIC cost=$((parse + render + ${clash:-0} * ${with:-0}))"\n',
+    "check.sh": "! grep -q broken parse.sh\n",
+}
+FAST_PARSE = "echo parse=20 > parse.sh"
+FAST_RENDER = "echo render=20 > render.sh"
+COMMENT = "echo '# tuned' >> parse.sh"
+
+
+def optimize(repo, workers, *, bench=None, run=None, **wanted):
+    """`workers` are shell commands by name. Returns the run, and its summary."""
+    options = RunOptions(
+        workers={name: f"cmd:{command}" for name, command in workers.items()},
+        **{"gates": ["sh check.sh"], "sandbox": False} | (run or {}),
+    )
+    terms = BenchOptions(**{"commands": [BENCH], "metric": "cost", "warmup": 0} | (bench or {}))
+    plan, campaign = plan_optimization(
+        "Cut the cost",
+        Project.find(repo.path),
+        options,
+        CampaignOptions(bench=terms, **{"rounds": 1} | wanted),
+    )
+
+    async def drive() -> Run:
+        with repo.ledger() as ledger:
+            run_id = loop.create_optimization(ledger, plan, campaign, repo.path)
+            async with open_session(Venue(ledger), run_id) as session:
+                return await loop.drive(session)
+
+    finished = asyncio.run(drive())
+    return finished, summarise(finished)
+
+
+def by_worker(played):
+    return {attempt.worker: attempt for attempt in reversed(played.attempts)}
