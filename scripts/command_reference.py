@@ -12,8 +12,9 @@ SHARED = ("--json", "--ledger", "--trust")
 HEAD = """\
 # Commands
 
-`scripts/command_reference.py` writes this page from `--help`. Every command takes `--json`, for one JSON document on
-stdout. Those that use the ledger take `--ledger URL`, and those that run a repository's commands take `--trust`.
+`scripts/command_reference.py` writes this page from `--help`. Every command takes `--json`, for one JSON
+document on stdout. Those that use the ledger take `--ledger URL`, and those that run a repository's commands
+take `--trust`.
 """
 
 
@@ -29,7 +30,9 @@ def section(command, words: list[str]) -> str:
     for parameter in command.params:
         label = " / ".join(f"`{flag}`" for flag in (*parameter.opts, *parameter.secondary_opts))
         if parameter.param_type_name == "argument":
-            name = (parameter.metavar or parameter.name).upper() + ("..." if parameter.nargs < 0 else "")
+            name = (parameter.metavar or parameter.name).upper().rstrip(".") + (
+                "..." if parameter.nargs < 0 else ""
+            )
             arguments.append(name if parameter.required else f"[{name}]")
             label = name
         elif parameter.metavar:

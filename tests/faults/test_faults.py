@@ -16,6 +16,7 @@ from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG, statuses
 from tiltyard.ledger.integrity import verify_ledger
 from tiltyard.ledger.store import Ledger
 from tiltyard.models import calls
+from tiltyard.routing.memory import Memory
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds leftover processes through /proc")
@@ -41,6 +42,8 @@ def test_a_faulty_provider_costs_its_own_attempt_and_no_other(repo, monkeypatch,
         ["failed" if isinstance(fault, Hang) else "invalid", "passed"],
         "script",
     )
+    with repo.ledger() as ledger:
+        assert ("model" in Memory(ledger).recall().down_until) == (run.attempts[0].status == "invalid")
 
 
 def test_a_worker_that_prints_without_end_is_stopped_and_its_log_is_bounded(repo):

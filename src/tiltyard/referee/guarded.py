@@ -18,6 +18,7 @@ TEST_MODULES = (
 TEST_FILES = (
     *TEST_MODULES,
     *("tests/", "test/", "__tests__/", "spec/", "testdata/", "__snapshots__/", "__mocks__/", "*.snap"),
+    *("snapshots/", "golden/", "*.golden", "*.approved.*"),
 )
 RUNNER_FILES = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml"),

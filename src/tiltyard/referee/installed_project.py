@@ -38,10 +38,6 @@ def arrange_imports(repo: Path, rules: Rules) -> Imports:
                     (), f"{hook} makes Python import the project from {repo}, not from the candidate"
                 )
             roots += filter(None, found)
-        if any(
-            (folder / package.name).exists() for package in repo.glob("src/*/") if package.name[0].isalpha()
-        ):
-            roots.append("src")
     for gate in rules.gates:
         own = _SETS_PYTHONPATH.search(gate.command)
         replaced = own and "PYTHONPATH" not in own[1] and not all(root in own[1] for root in roots)
@@ -51,6 +47,9 @@ def arrange_imports(repo: Path, rules: Rules) -> Imports:
                 f"the project is installed from {repo}, and `{gate.command}` sets PYTHONPATH aside, "
                 "so it would test that copy and not the candidate",
             )
+    # A gate can reach an installed copy in ways that its command does not show, such as through a script.
+    if any(repo.glob("src/*/__init__.py")) and not any(repo.glob("src/*.py")):
+        roots.append("src")
     return Imports(tuple(dict.fromkeys(roots)))
 
 
