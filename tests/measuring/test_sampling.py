@@ -1,4 +1,5 @@
 import asyncio
+import shlex
 import sys
 
 import pytest
@@ -18,9 +19,8 @@ def sample_of(command):
 
 def test_the_stopwatch_sees_wall_time_cpu_time_and_peak_memory():
     asleep = sample_of("sleep 0.3")
-    hungry = sample_of(
-        f"{sys.executable} -S -c 'import time; held = b\"x\" * (200 << 20)\nwhile time.process_time() < 0.2: pass'"
-    )
+    program = "import time\nheld = b'x' * (200 << 20)\nwhile time.process_time() < 0.2: pass"
+    hungry = sample_of(shlex.join([sys.executable, "-S", "-c", program]))
     assert asleep["wall"] >= 0.3 > asleep["cpu"]
     assert hungry["cpu"] >= 0.2
     assert hungry["memory"] > 200 > asleep["memory"]
@@ -52,6 +52,11 @@ def test_warm_up_runs_are_counted_and_not_sampled(shell):
     found = tiltyard.measure("echo METRIC t=2", cold_start, metric="t")
     assert {pair.candidate for pair in found.pairs} == {1}
     assert found.runs == 2 * len(found.pairs) + 2
+
+
+def test_fewer_allocations_but_plainly_slower_is_no_gain_even_unasked():
+    found = tiltyard.measure("echo METRIC allocations=9", "sleep 0.15; echo METRIC allocations=1")
+    assert (found.verdict, found.reason.split(" -")[0]) == ("worse", "broke a guardrail: wall")
 
 
 def test_a_metric_that_is_not_printed_is_refused():

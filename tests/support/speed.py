@@ -15,7 +15,7 @@ BENCH = "sh bench.sh"
 FILES = {
     "parse.sh": "parse=60\n",
     "render.sh": "render=40\n",
-    "bench.sh": '. ./parse.sh; . ./render.sh\necho "METRIC cost=$((parse + render + ${clash:-0} * ${with:-0}))"\n',
+    "bench.sh": '. ./parse.sh; . ./render.sh\necho "METRIC cost=$((parse + render + clash * with))"\n',
     "check.sh": "! grep -q broken parse.sh\n",
 }
 FAST_PARSE = "echo parse=20 > parse.sh"

@@ -70,10 +70,11 @@ class Effect:
         limit = max(min_effect - _ROUNDING, _ROUNDING)
         return self._has_interval and self.interval[1] < limit and self.gain > -limit
 
-    def holds(self, tolerance: float) -> bool:
+    def holds(self, rail: Guardrail) -> bool:
         """The estimate is within the tolerance, and a loss of twice as much is ruled out."""
-        limit = tolerance + _ROUNDING
-        return self._has_interval and self.gain >= -limit and self.interval[0] >= -2 * limit
+        limit = rail.tolerance + _ROUNDING
+        is_proven = self._has_interval and self.interval[0] >= -2 * limit
+        return self.gain >= -limit and (is_proven or not rail.needs_proof)
 
     def detectable(self, alpha: float) -> float:
         z = NormalDist().inv_cdf
@@ -102,7 +103,7 @@ class Guard:
     def result(self, pairs: Sequence[SamplePair], alpha: float) -> GuardResult:
         effect, tolerance = Effect.of(pairs, self.rail.metric, self.workload), self.rail.tolerance
         check: Literal["pass", "fail", "invalid"] = "pass"
-        if not effect.holds(tolerance):
+        if not effect.holds(self.rail):
             check = "fail" if effect.change(alpha, tolerance) == "worse" else "invalid"
         return GuardResult(
             workload=self.command,

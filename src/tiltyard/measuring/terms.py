@@ -74,7 +74,7 @@ def settle(benchmark: Benchmark, printed: Sequence[str], wish: str = "") -> Benc
     tolerances = {"wall": _UNASKED_WALL_TOLERANCE} | dict.fromkeys(durations, DEFAULT_TOLERANCE)
     taken = {goal, *(rail.metric.name for rail in benchmark.guardrails)}
     unasked = [
-        Guardrail(metric=_by_name(name), tolerance=tolerance)
+        Guardrail(metric=_by_name(name), tolerance=tolerance, needs_proof=False)
         for name, tolerance in tolerances.items()
         if name not in taken
     ]

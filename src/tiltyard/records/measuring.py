@@ -25,6 +25,8 @@ class Guardrail(Record):
     metric: Metric
     tolerance: float
     """How much worse it may get on any one workload, as a share of the baseline."""
+    needs_proof: bool = True
+    """If not, an estimate within the tolerance will do, however wide its interval."""
 
 
 class Benchmark(Record):
