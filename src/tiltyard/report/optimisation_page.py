@@ -28,7 +28,7 @@ def optimisation_page(ledger: Ledger, row: RunRow) -> Page:
 
 
 def _gain_by_round(summary: OptimizeSummary) -> Chart | None:
-    """Each adoption against the base just before it. The gains are not summed: the total is measured afresh."""
+    """Each adoption against the base just before it. The total is no sum: it is measured afresh."""
     points: dict[str, list[Point]] = {}
     for each in summary.rounds:
         for place, adoption in enumerate(each.adoptions):

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from pygments.lexer import Lexer
 from pygments.lexers import TextLexer, get_lexer_for_filename
-from pygments.token import Comment, Keyword, Name, Number, String
+from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 from pygments.util import ClassNotFound
 
 from tiltyard.report.filters import clipped
@@ -107,7 +107,7 @@ def _highlighted(texts: Sequence[str], lexer: Lexer) -> list[list[Span]]:
         return unstyled
     lines: list[list[Span]] = [[]]
     for token, value in lexer.get_tokens("\n".join(texts) + "\n"):
-        style = next((name for family, name in _STYLES if token in family), "")
+        style = next((name for family, name in _STYLES if is_token_subtype(token, family)), "")
         first, *others = value.split("\n")
         lines[-1].append((style, first))
         lines += [[(style, other)] for other in others]
@@ -119,6 +119,9 @@ def _highlighted(texts: Sequence[str], lexer: Lexer) -> list[list[Span]]:
 @lru_cache(maxsize=256)
 def _lexer(ending: str) -> Lexer:
     try:
-        return get_lexer_for_filename(f"file{ending}" if ending.startswith(".") else ending, stripnl=False)
+        lexer: Lexer = get_lexer_for_filename(
+            f"file{ending}" if ending.startswith(".") else ending, stripnl=False
+        )
     except ClassNotFound:
-        return TextLexer(stripnl=False)
+        lexer = TextLexer(stripnl=False)
+    return lexer

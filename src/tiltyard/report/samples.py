@@ -1,4 +1,4 @@
-"""A measurement's raw samples in the order taken, so that a reader can see the host drift under both sides."""
+"""A measurement's raw samples in the order taken, which show the host drift under both sides."""
 
 from tiltyard.records.measuring import Measurement
 from tiltyard.report.charts import Chart, Point, Series, axis

@@ -1,21 +1,22 @@
 """The dashboard: every page and action, and the gateway beside them."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 from starlette.applications import Starlette
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tiltyard.errors import TiltyardError
 from tiltyard.gateway.app import Gateway
-from tiltyard.report.rendering import Link
+from tiltyard.report.rendering import Link, Page
 from tiltyard.web.access import Access
 from tiltyard.web.pages import inbox, releases, routing, run, run_list
-from tiltyard.web.site import Website
+from tiltyard.web.site import Fields, Website
 from tiltyard.web.source import Source
 
-_VIEWS = {
+_VIEWS: dict[str, Callable[[Source, Fields], Page | Response]] = {
     "/": run_list.show,
     "/runs.csv": run_list.export,
     "/runs/{run_id}": run.show,

@@ -82,7 +82,7 @@ def _filters(fields: Fields) -> dict[str, str]:
 
 
 def _conditions(filters: Fields) -> list[ColumnElement[bool]]:
-    conditions = []
+    conditions: list[ColumnElement[bool]] = []
     if words := filters.get("q"):
         conditions.append(runs.c.title.icontains(words, autoescape=True) | (runs.c.run_id == words))
     if decision := filters.get("decision"):
