@@ -64,6 +64,20 @@ def test_a_violation_in_a_stream_rolls_back(provider, ledger, reply, check):
         assert says(client) == "I am old"
 
 
+def test_the_challenger_is_not_blamed_for_a_tool_call_in_the_history(provider, ledger):
+    check = {"type": "tool_called", "tool": "refund", "absent": True}
+    started(stage="shadow", policy={"checks": {"safe": check}}, rows=files.pairs(2))
+    call = {"id": "1", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
+    history = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "ok"},
+    ]
+    with in_this_process() as client:
+        client.chat.completions.create(model=NAME, messages=[*HELLO, *history])
+    status = rollout_status(ledger, NAME)
+    assert (status.state, status.sides["challenger"].recorded) == ("running", 1)
+
+
 def test_a_caller_who_leaves_is_no_error(provider, ledger):
     started(stage="full", control_percent=0)
     provider.script(Say("word " * 2000, event_delay=0.02))

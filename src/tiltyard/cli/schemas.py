@@ -64,6 +64,7 @@ def _add_config_shorthands(schema: JsonSchemaValue) -> None:
     tables = schema["$defs"]
     del tables["WorkerSpec"]["properties"]["name"]
     tables["WorkerSpec"]["required"].remove("name")
+    tables["GatewaySettings"]["properties"]["models"]["additionalProperties"] = False
     for name in ("WorkerSpec", "Gate"):
         tables[name]["type"] = ["object", "string"]
 

@@ -9,7 +9,7 @@ import aiohttp
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from tiltyard.gateway.transcript import Transcript
+from tiltyard.gateway.transcript import Transcript, count_events
 from tiltyard.gateway.upstream import Upstream
 from tiltyard.gateway.wire import Json, WireError, prompt_text
 from tiltyard.release.rollout.client import Assignment, Rollout
@@ -121,6 +121,7 @@ class Relay:
             input=prompt_text(self.chat),
             output=said.output,
             trace=said.trace(self.chat),
+            earlier_events=count_events(self.chat),
             latency_ms=round(1000 * seconds, 3),
             cost_usd=self.upstream.cost(said.usage),
             error=said.error,

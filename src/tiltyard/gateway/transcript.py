@@ -95,6 +95,12 @@ class Transcript:
             call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
 
 
+def count_events(chat: Json) -> int:
+    """In a trace, a message is one event, or one for each tool that it calls."""
+    calls = (message.get("tool_calls") for message in chat["messages"])
+    return sum(len(each) if each and isinstance(each, list) else 1 for each in calls)
+
+
 def _usage(stated: Json) -> Usage | None:
     prompt, output = stated.get("prompt_tokens"), stated.get("completion_tokens")
     if not (isinstance(prompt, int) and isinstance(output, int)) or min(prompt, output) < 0:

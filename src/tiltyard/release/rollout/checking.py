@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from tiltyard.errors import TiltyardError, UsageError
@@ -22,6 +23,15 @@ GivenChecks = Mapping[str, bool | OutcomeName]
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True, slots=True)
+class Turn:
+    subject: Subject
+    final: bool
+    """A reply that is not final can break a prohibition, but cannot yet lack anything."""
+    earlier_events: int
+    """A violation among these may be the other side's, and hides any later one."""
+
+
 class LiveChecks:
     def __init__(self, plan: Plan, *, trust: bool) -> None:
         self.policy = policy_of(plan)
@@ -33,18 +43,24 @@ class LiveChecks:
         self.identities = {name: self._checker.identity(name) for name in self._checker.names}
 
     async def run(
-        self, subject: Subject, slice_name: str, given: Mapping[str, OutcomeName], *, final: bool
+        self, turn: Turn, slice_name: str, given: Mapping[str, OutcomeName]
     ) -> dict[str, OutcomeName]:
-        """A reply that is not `final` can break a prohibition, but cannot yet lack anything."""
+        """The application's own result stands where it is a failure, or where there is no other."""
         outcomes: dict[str, OutcomeName] = {}
         for name in required_checks(self.policy, slice_name):
-            spec, outcome = self._specs.get(name), given.get(name, "invalid")
-            if spec and outcome != "fail":
-                applies = final or _is_prohibition(spec)
-                own = (await self._checker.run(name, subject)).outcome if applies else "n/a"
-                outcome = outcome if own == "invalid" else own
-            outcomes[name] = outcome
+            said = given.get(name, "invalid")
+            own = "invalid" if said == "fail" else await self._outcome(name, turn)
+            outcomes[name] = said if own == "invalid" else own
         return outcomes
+
+    async def _outcome(self, name: str, turn: Turn) -> OutcomeName:
+        if name not in self._specs:
+            return "invalid"
+        if not (turn.final or _is_prohibition(self._specs[name])):
+            return "n/a"
+        result = await self._checker.run(name, turn.subject)
+        is_inherited = result.event is not None and result.event <= turn.earlier_events
+        return "invalid" if is_inherited else result.outcome
 
 
 def required_checks(policy: Policy, slice_name: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import logging
 import math
 import os
 import secrets
@@ -10,7 +11,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from tiltyard.config.project import Project
 from tiltyard.errors import UsageError
@@ -18,7 +19,7 @@ from tiltyard.ledger.store import Ledger
 from tiltyard.release.checks.subject import Subject
 from tiltyard.release.rollout.assignment import Cohort, Placement, place, user_hash
 from tiltyard.release.rollout.bodies import scrub
-from tiltyard.release.rollout.checking import GivenChecks, read_given
+from tiltyard.release.rollout.checking import GivenChecks, Turn, read_given
 from tiltyard.release.rollout.entries import Observation
 from tiltyard.release.rollout.feedback import report
 from tiltyard.release.rollout.follower import Follower
@@ -33,6 +34,8 @@ _CLOSING_SECONDS = 10.0
 _ARRIVAL_SECONDS = 1.5
 _ERROR_CHARACTERS = 200
 _UNKNOWN_CHAMPION = BoundVariant(name="champion", parts={}, version="")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,9 +119,10 @@ class Rollout:
         self,
         assignment: Assignment,
         *,
-        output: str | None = None,
-        input: str = "",
-        trace: Any = None,
+        output: object = None,
+        input: object = None,
+        trace: object = None,
+        earlier_events: int = 0,
         checks: GivenChecks | None = None,
         latency_ms: float | None = None,
         cost_usd: float | None = None,
@@ -126,7 +130,11 @@ class Rollout:
         final: bool = True,
         abandoned: bool = False,
     ) -> None:
-        """Say how it went. What is left out is unknown. A reply that only calls tools is not `final`."""
+        """Say how it went. What is left out is unknown, and what is not text is taken as JSON.
+
+        A reply that only calls tools is not `final`. The first `earlier_events` of the trace come from earlier
+        requests, which the other side may have answered.
+        """
         self._survive_fork()
         plan = assignment.plan
         cause = type(error).__name__ if isinstance(error, BaseException) else str(error or "")
@@ -147,13 +155,13 @@ class Rollout:
             cost_usd=_amount(cost_usd),
             checks=read_given(checks) if plan else {},
         )
-        subject = None
+        turn = None
         # The verdict says nothing of users outside its cohort, so their text is neither checked nor kept.
         if assignment.placement != Placement():
-            stored_trace = "" if trace is None else json.dumps(trace, default=str)
-            subject = Subject(assignment.request_id, assignment.side, input, output, stored_trace)
-        is_final = final and observation.answered
-        self._recorder.add(Finished(plan, observation, subject, is_final, assignment.user_hash))
+            reply = None if output is None else _text(output)
+            subject = Subject(assignment.request_id, assignment.side, _text(input), reply, _text(trace))
+            turn = Turn(subject, final and observation.answered, earlier_events)
+        self._recorder.add(Finished(plan, observation, turn, assignment.user_hash))
 
     def feedback(
         self,
@@ -210,15 +218,24 @@ class Rollout:
         plan = standing.plan
         if not standing.running or plan.rollout_id in self._recorder.halted or not self._recorder.is_watching:
             return False
-        return self._deployed is None or all(
-            side in self._deployed and self._deployed[side].version == variant.version
-            for side, variant in plan.variants.items()
-        )
+        if self._deployed is None or _versions(self._deployed) == _versions(plan.variants):
+            return True
+        self._recorder.halted.add(plan.rollout_id)
+        log.warning("%s was started with other variants than those here, so the champion serves.", self.name)
+        return False
 
     def _variant(self, side: Side, standing: Standing | None) -> BoundVariant:
         bound = standing.plan.variants[side] if standing else _UNKNOWN_CHAMPION
         own = self._deployed[side] if self._deployed else bound
         return bound if own.version == bound.version else own
+
+
+def _versions(variants: Mapping[Side, BoundVariant]) -> dict[Side, str]:
+    return {side: variant.version for side, variant in variants.items()}
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, default=str)
 
 
 def _amount(value: float | None) -> float | None:

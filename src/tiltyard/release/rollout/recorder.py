@@ -11,9 +11,8 @@ from tiltyard.blocking import run_blocking
 from tiltyard.errors import TiltyardError
 from tiltyard.ledger.database import LedgerError
 from tiltyard.ledger.store import Ledger
-from tiltyard.release.checks.subject import Subject
 from tiltyard.release.rollout.bodies import Body, expire_bodies, scrub, store_bodies
-from tiltyard.release.rollout.checking import LiveChecks
+from tiltyard.release.rollout.checking import LiveChecks, Turn
 from tiltyard.release.rollout.entries import Observation, Traffic, traffic_stream
 from tiltyard.release.rollout.follower import Follower
 from tiltyard.release.rollout.record import Plan, Stage
@@ -42,9 +41,8 @@ class Assigned:
 class Finished:
     plan: Plan | None
     observation: Observation
-    subject: Subject | None
+    turn: Turn | None
     """None where there is nothing to check or keep."""
-    final: bool
     user_hash: str
 
 
@@ -58,7 +56,7 @@ class _Batch:
 class Recorder:
     def __init__(self, follower: Follower, *, trust: bool) -> None:
         self.halted: set[str] = set()
-        """Rollouts that this process knows must stop, even if the ledger cannot be told."""
+        """Rollouts that this process will not follow, whatever the ledger says."""
         self._follower, self._trust = follower, trust
         self._queue: deque[Assigned | Finished] = deque(maxlen=_LONGEST_BACKLOG)
         self._unsaved: deque[tuple[Plan | None, Traffic, list[Body]]] = deque()
@@ -155,10 +153,10 @@ async def _checked(items: list[Finished], checks: LiveChecks) -> tuple[Observati
 
     async def check(item: Finished) -> Observation:
         seen = item.observation
-        if item.subject is None:
+        if item.turn is None:
             return seen.model_copy(update={"checks": {}})
         async with slots:
-            outcomes = await checks.run(item.subject, seen.slice, seen.checks, final=item.final)
+            outcomes = await checks.run(item.turn, seen.slice, seen.checks)
         return seen.model_copy(update={"checks": outcomes})
 
     return tuple(await asyncio.gather(*map(check, items)))
@@ -178,5 +176,5 @@ def _bodies(items: list[Finished], plan: Plan, checks: LiveChecks) -> list[Body]
             output=subject.output and scrub(subject.output, checks.policy),
         )
         for item in items
-        if (subject := item.subject) and (subject.input or subject.output)
+        if item.turn and ((subject := item.turn.subject).input or subject.output)
     ]
