@@ -4,12 +4,13 @@ import asyncio
 import re
 import ssl
 import warnings
+from dataclasses import replace
 from functools import cache
 from typing import Any, cast
 
 import httpx2
 from pydantic_ai.direct import model_request
-from pydantic_ai.exceptions import ModelHTTPError, UnsupportedSettingWarning
+from pydantic_ai.exceptions import ModelHTTPError, ModelRequestRejectedError, UnsupportedSettingWarning
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
@@ -46,6 +47,11 @@ async def send_once(endpoint: Endpoint, name: str, request: Request) -> Reply:
             return from_response(response)
         except ModelHTTPError as error:
             return _refusal(error)
+        except ModelRequestRejectedError as error:
+            # The client sends no tools to a model that takes them only through Responses, proxy or not.
+            if "Responses" in str(error) and not endpoint.responses:
+                return await send_once(replace(endpoint, responses=True), name, request)
+            return _failure("request", str(error))
         except TimeoutError:
             return _failure("network", f"{endpoint.provider} gave no answer within {request.timeout:.3g} s")
         except Exception as error:  # Given a malformed reply, the SDKs raise nearly anything.
