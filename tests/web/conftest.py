@@ -52,7 +52,7 @@ def site(world):
 def build_world(shell):
     repo = Repo(shell.cwd)
     race = repo.run(
-        f"{FIX}; echo '# merit 17' >> calc.py; {SAY} >> '<img src=x>.html'; {SAY}; {reporting(cost_usd=0.02)}",
+        f"{FIX}; echo '# merit 17' >> calc.py; {SAY} >> '<img src=x>'; {SAY}; {reporting(cost_usd=0.02)}",
         f"{FIX}; echo '# merit 5' >> calc.py; {reporting(cost_usd=0.3)}",
         f"{WRONG}; {reporting(cost_usd=0.01, follow_ups=[HOSTILE])}",
         task=f"Fix add {HOSTILE}",

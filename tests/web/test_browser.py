@@ -67,16 +67,20 @@ def test_a_blocker_opens_on_its_pair_check_and_owner_and_transitions_filter(page
         expect(cases).to_contain_text(shown, use_inner_text=True)
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_every_page_fits_a_narrow_window(page, site, world, scheme):
+def test_every_page_fits_a_narrow_window(page, site, world):
     page.set_viewport_size({"width": 360, "height": 700})
-    page.emulate_media(color_scheme=scheme)
     paths = ["/", "/inbox", "/routing", "/costs", "/releases", "/rollouts", "/rollouts/support"]
     paths += [f"/runs/{name}" for name in (world.race, world.question, world.batch)]
     for url in [*(str(site.base_url.join(path)) for path in paths), world.comparison_report.as_uri()]:
         page.goto(url)
         page.evaluate("document.querySelectorAll('details').forEach((part) => (part.open = true))")
         assert page.evaluate("[document.documentElement.scrollWidth, window.pwned]") == [360, None], url
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_colours_follow_the_system(page, world, scheme):
+    page.emulate_media(color_scheme=scheme)
+    page.goto(world.comparison_report.as_uri())
     red = page.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
     assert (int(red) < 128) == (scheme == "dark")
 

@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tiltyard.release.evidence.bundle import Evidence
-from tiltyard.release.gate.record import Comparison, Transition, Violation
+from tiltyard.release.gate.record import CheckCounts, Comparison, Interval, Transition, Violation
 from tiltyard.release.handoff import Handoff, hand_over
 from tiltyard.release.reports import sections
 from tiltyard.release.terms import SIDES, Problem
 from tiltyard.report.charts import Axis
 from tiltyard.report.rendering import Page
+from tiltyard.stats.paired_counts import difference_interval
 
 MOST_ROWS = 200
 _MARGINS = Axis("wins less losses", -1, 1, ())
@@ -52,9 +54,14 @@ def comparison_page(comparison: Comparison, evidence: Evidence | None = None) ->
         "exceptions": [table(comparison).shortened(MOST_ROWS) for table in exceptions],
         "slices": sorted(comparison.slices.items(), key=lambda item: item[1].verdict == "promote"),
         "margins": _MARGINS,
+        "change_in": partial(_change_in, confidence=comparison.release.confidence),
         "most_rows": MOST_ROWS,
     }
     return Page("comparison.html", f"{challenger} against {champion}", values, "Releases")
+
+
+def _change_in(counts: CheckCounts, confidence: float) -> Interval:
+    return difference_interval(counts.fixed, counts.regressed, counts.pairs, confidence)
 
 
 def _cases(comparison: Comparison, evidence: Evidence | None) -> list[Case]:

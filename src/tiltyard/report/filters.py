@@ -15,12 +15,12 @@ from tiltyard.report.samples import samples_chart
 
 SHOWN_CHARACTERS = 40_000
 _TONES = {
-    ("good", "✓"): "admit passed pass promote accepted improved adopted met applied",
+    ("good", "✓"): "admit passed pass promote accepted improved adopted finished applied",
     ("bad", "✗"): "reject failed fail block rejected reverted worse killed rolled_back",
     ("bad", "⊘"): "disqualified",
     ("wait", "?"): "ask split hold asked needs_review review corrected inconclusive open",
     ("void", "!"): "invalid rerun",
-    ("busy", "…"): "unfinished running",
+    ("busy", "▸"): "unfinished running",
 }
 _MARKS = {status: mark for mark, statuses in _TONES.items() for status in statuses.split()}
 
@@ -64,6 +64,10 @@ def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(at))
 
 
+def money(usd: float | None) -> str:
+    return re.sub(r"(\.\d\d)00$", r"\1", dollars(usd))
+
+
 def percent(share: float | None, digits: int = 0) -> str:
     return "-" if share is None else f"{share:.{digits}%}"
 
@@ -74,7 +78,7 @@ def signed(share: float | None) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (tone, glyph, clipped, prose, headline, duration, moment)},
-    **{each.__name__: each for each in (percent, signed, dollars, counted, listed, samples_chart)},
+    **{each.__name__: each for each in (percent, signed, money, counted, listed, samples_chart)},
     "anchor": lambda name: fingerprint(name)[:12],
     "number": lambda count: f"{count:,}",
     "segment": lambda name: quote(name, safe=""),

@@ -39,12 +39,13 @@ def claims_of(run: Run) -> list[Claim]:
 def _gates(run: Run) -> Iterator[Claim]:
     baseline = run.baseline
     claim, required = "The gates can tell done from not done", "A gate or a new test fails on the base."
-    failing = [gate.result.reason for gate in baseline.gates if gate.result.check == "fail"]
+    failing = [gate.result for gate in baseline.gates if gate.result.check == "fail"]
     proving = [test for attempt in run.attempts for test in attempt.findings.proving_tests]
     if problem := baseline.cannot_run or baseline.invalid:
         yield Claim(claim, required, "invalid", problem, "No attempt can be judged.", "base")
     elif failing:
-        yield Claim(claim, required, "pass", f"On the base, {failing[0]}", "Passing counts as proof.", "base")
+        evidence = f"On the base, `{failing[0].command}` {failing[0].reason}"
+        yield Claim(claim, required, "pass", evidence, "Passing counts as proof.", "base")
     elif proving:
         evidence = f"New tests fail on the base: {listed(proving)}"
         yield Claim(claim, required, "pass", evidence, "Proof for the patches that add them.", "base")

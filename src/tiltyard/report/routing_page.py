@@ -42,7 +42,8 @@ def _acceptance_against_cost(policy: Policy, workers: Sequence[str]) -> Chart:
 
 def _over_time(parts: Sequence[Stretch]) -> list[Chart]:
     ends = list(itertools.accumulate(part.tasks for part in parts))
-    x = axis("tasks, oldest to newest", [0, *ends], lambda count: f"{count:,.0f}", whole=True)
+    days = dict.fromkeys(moment(part.ended_at)[:10] for part in (*parts[:1], *parts[-1:]))
+    x = axis(f"tasks in order, {' to '.join(days)}", [0, *ends], lambda count: f"{count:,.0f}", whole=True)
 
     def chart(title: str, y: Axis, values: Sequence[float | None], label: Callable[[float], str]) -> Chart:
         points = [
