@@ -1,7 +1,7 @@
 """The latency that the gateway adds, beside LiteLLM's proxy; 200 streams at once; and the kill switch.
 
-LiteLLM is installed in .tools/litellm, unless $LITELLM names its program. All then runs in a network namespace
-that has loopback alone, so this needs Linux with `unshare` and `ip`.
+LiteLLM is installed in .tools/litellm, unless $LITELLM names its program. All then runs in a network
+namespace that has loopback alone, so this needs Linux with `unshare` and `ip`.
 """
 
 import asyncio

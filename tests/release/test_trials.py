@@ -136,6 +136,18 @@ def test_a_command_hands_over_its_trace_and_a_crash_does_not_pass():
     assert "ACCT-42" not in everything_in("trial")
 
 
+def test_a_variant_is_told_only_what_it_will_be_told_in_production(monkeypatch):
+    with ScriptedProvider("Fine.") as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        brief = {"spec": "api:openai:gpt-4o-mini", "instructions": "Be brief."}
+        trial(champion="api:openai:gpt-4o-mini", challenger=brief, cases=CASES[:1])
+    told = sorted(
+        [message["content"] for message in each.body["messages"][:-1]] for each in provider.requests
+    )
+    assert told == [[], ["Be brief."]]
+
+
 def test_variants_that_differ_only_in_temperature_each_call_the_provider(monkeypatch):
     with ScriptedProvider("See ACCT-42") as provider:
         for name, value in provider.env.items():

@@ -33,6 +33,8 @@ class AttemptJob(Job[Attempt]):
     models: ModelSettings = Field(default_factory=ModelSettings)
     start_patch: bytes = b""
     """Earlier work to build on. The attempt's own patch is still against the base."""
+    verbatim: bool = False
+    """The worker is told nothing but its instructions and the prompt, as it would be in production."""
 
     def check(self) -> None:
         load_worker(self.worker, self.models).check()
@@ -43,7 +45,13 @@ class AttemptJob(Job[Attempt]):
         async with host_busy():
             try:
                 work = await do_work(
-                    worker, self.prompt, self.contract, self.baseline, self.start_patch, journal
+                    worker,
+                    self.prompt,
+                    self.contract,
+                    self.baseline,
+                    self.start_patch,
+                    journal,
+                    verbatim=self.verbatim,
                 )
             except (SetupError, GitError, OSError) as error:
                 return self.lost(str(error), kind="machine")

@@ -55,7 +55,14 @@ class _CallsOfWorker:
 
 
 async def do_work(
-    worker: Worker, prompt: str, contract: Contract, baseline: Baseline, start_patch: bytes, journal: Journal
+    worker: Worker,
+    prompt: str,
+    contract: Contract,
+    baseline: Baseline,
+    start_patch: bytes,
+    journal: Journal,
+    *,
+    verbatim: bool = False,
 ) -> Work:
     """At most once for a journal: after a resume, finished work is read back."""
     calls = _CallsOfWorker(journal)
@@ -69,7 +76,7 @@ async def do_work(
                 return Work.model_validate_json(stored)
             await journal.note(WORK_KEY, "working")
             started_at, clock = time.time(), time.monotonic()
-            report = await _report_of(worker, _assignment(stage, prompt, calls))
+            report = await _report_of(worker, _assignment(stage, prompt, calls, verbatim))
             seconds = round(time.monotonic() - clock, 3)
             await journal.note(WORK_KEY, WORKER_DONE)
             report, output = await asyncio.to_thread(_collect, stage, report)
@@ -83,7 +90,7 @@ async def do_work(
     return work
 
 
-def _assignment(stage: Stage, prompt: str, journal: Journal) -> Assignment:
+def _assignment(stage: Stage, prompt: str, journal: Journal, verbatim: bool) -> Assignment:
     gates = stage.contract.visible_gates if stage.checkout else ()
     return Assignment(
         prompt=prompt,
@@ -96,6 +103,7 @@ def _assignment(stage: Stage, prompt: str, journal: Journal) -> Assignment:
         timeout=stage.contract.timeout,
         gates=tuple(_from_the_root(stage.localised(gate.command), gate.cwd) for gate in gates),
         run_gates=partial(_run_visible_gates, stage) if gates else None,
+        verbatim=verbatim,
     )
 
 

@@ -40,7 +40,7 @@ class ApiWorker:
         return report if assignment.verbatim else with_remarks(report)
 
     async def _answer(self, session: Session) -> WorkerReport:
-        system = "" if session.assignment.verbatim else paragraphs(self.spec.instructions, HOW_TO_REMARK)
+        system = paragraphs(self.spec.instructions, "" if session.assignment.verbatim else HOW_TO_REMARK)
         await session.say(system, [Message(text=session.assignment.prompt)])
         return session.report()
 

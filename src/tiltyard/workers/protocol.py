@@ -30,7 +30,7 @@ class Assignment:
     run_gates: Callable[[], Awaitable[tuple[bool, str]]] | None = None
     """Runs those gates in `folder`: whether they passed, and their output."""
     verbatim: bool = False
-    """Add nothing to the prompt, and read no question or follow-up out of the answer."""
+    """Add only the worker's own instructions to the prompt, and read no remark out of the answer."""
 
 
 class Worker(Protocol):

@@ -132,8 +132,8 @@ class Rollout:
     ) -> None:
         """Say how it went. What is left out is unknown, and what is not text is taken as JSON.
 
-        A reply that only calls tools is not `final`. The first `earlier_events` of the trace come from earlier
-        requests, which the other side may have answered.
+        A reply that only calls tools is not `final`. The first `earlier_events` of the trace come from
+        earlier requests, which the other side may have answered.
         """
         self._survive_fork()
         plan = assignment.plan

@@ -62,6 +62,7 @@ class Answerer:
             contract=contract,
             baseline=await self._baseline(case, contract) if contract.base else Baseline(),
             models=self._plan.models,
+            verbatim=not contract.base,
         )
         evidence = await self._executor.execute(job, ScopedJournal(self._journal, key))
         attempt = evidence.found

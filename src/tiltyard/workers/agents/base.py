@@ -53,9 +53,9 @@ class AgentWorker(ABC):
         return True
 
     def prompt(self, assignment: Assignment) -> str:
-        if assignment.verbatim:
-            return assignment.prompt
-        return paragraphs(self.spec.instructions, assignment.prompt, HOW_TO_REMARK)
+        return paragraphs(
+            self.spec.instructions, assignment.prompt, "" if assignment.verbatim else HOW_TO_REMARK
+        )
 
     def check(self) -> list[str]:
         name = self.spec.name
