@@ -25,10 +25,8 @@ COMMENT = "echo '# tuned' >> parse.sh"
 
 def optimize(repo, workers, *, bench=None, run=None, **wanted):
     """`workers` are shell commands by name. Returns the run, and its summary."""
-    options = RunOptions(
-        workers={name: f"cmd:{command}" for name, command in workers.items()},
-        **{"gates": ["sh check.sh"], "sandbox": False} | (run or {}),
-    )
+    specs = {name: f"cmd:{command}" for name, command in workers.items()}
+    options = RunOptions(**{"workers": specs, "gates": ["sh check.sh"], "sandbox": False} | (run or {}))
     terms = BenchOptions(**{"commands": [BENCH], "metric": "cost", "warmup": 0} | (bench or {}))
     plan, campaign = plan_optimization(
         "Cut the cost",

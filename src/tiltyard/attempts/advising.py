@@ -54,4 +54,5 @@ class AdviceJob(Job[str]):
                 work = await do_work(worker, self.prompt, self.contract, self.baseline, self.patch, journal)
         except SetupError:
             return Evidence(found="")
-        return Evidence(found=work.report.text)
+        # A model that was pressed for edits may have given its advice before its last reply.
+        return Evidence(found=f"{work.report.text}\n{work.report.log}")

@@ -29,7 +29,8 @@ class SampleError(EvidenceError):
     """One side gave no sample that can be used."""
 
     def __init__(self, side: Side, problem: str, *, forged: bool = False) -> None:
-        super().__init__("bad_sample", f"On the {side}, {problem}.", "Correct it, and measure again.")
+        fix = "Correct it, and measure again. Git revisions are compared only with --bench CMD."
+        super().__init__("bad_sample", f"On the {side}, {problem}.", fix)
         self.side, self.problem, self.forged = side, problem, forged
 
 

@@ -48,7 +48,7 @@ async def measure_round(session: Session, arm: Arm, started: RoundStarted) -> No
             continue
         patch = session.output_of(attempt.attempt_id)
         if patch == patch_of(session, started.head):
-            reading = Reading(problem="changed nothing", status="failed")
+            reading = _idle(attempt)
         else:
             reading = _earlier_reading(arm, started, attempt) or await measure_against(
                 session, started.head, patch, attempt.attempt_id
@@ -77,6 +77,15 @@ async def adopt_winners(session: Session, arm: Arm, started: RoundStarted) -> No
                     commit=commit,
                 )
             )
+
+
+def _idle(attempt: Attempt) -> Reading:
+    """It handed back the shared base, which passes the gates whatever became of the worker."""
+    if attempt.fault:
+        return Reading(problem=attempt.fault.message, status="invalid")
+    if attempt.question:
+        return Reading(problem=f"asked: {attempt.question}", status="asked")
+    return Reading(problem="changed nothing", status="failed")
 
 
 def _earlier_reading(arm: Arm, started: RoundStarted, attempt: Attempt) -> Reading | None:

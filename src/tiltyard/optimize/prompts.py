@@ -39,7 +39,8 @@ def idea_brief(idea: str | None) -> str:
 
 
 def read_ideas(advice: str) -> list[str]:
-    return [idea[:_IDEA_CHARACTERS] for line in _IDEA.findall(advice) if (idea := line.strip(" *_`\r"))]
+    ideas = (line.strip(" *_\r")[:_IDEA_CHARACTERS] for line in _IDEA.findall(advice))
+    return list(dict.fromkeys(filter(None, ideas)))
 
 
 def claimed_gain(attempt: Attempt) -> float | None:
