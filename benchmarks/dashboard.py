@@ -53,6 +53,8 @@ def multiply(ledger: Path) -> int:
             database.execute(
                 f"INSERT INTO {table} SELECT {', '.join(columns)} FROM copies CROSS JOIN first_{table}"
             )
+        # The inbox's worst case: it must find the few unreviewed runs among all the rest.
+        database.execute("UPDATE runs SET review = 'accepted' WHERE seq > ?", [last])
         return database.execute("SELECT count(*) FROM runs").fetchone()[0]
 
 

@@ -1,4 +1,4 @@
-"""Take the pictures in docs/images from real demo runs. It needs Chromium, and the development environment."""
+"""Take the pictures in docs/images from real demo runs. It needs Chromium."""
 
 import json
 import os

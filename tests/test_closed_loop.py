@@ -1,7 +1,10 @@
+from pathlib import Path
+
+
 def test_routes_settle_follow_a_decline_and_pass_to_a_vetted_newcomer(shell):
-    learning, decline, vetting, takeover = shell.tiltyard(
-        "demo", "route", "--json", env={"TMPDIR": str(shell.home)}
-    ).json["acts"]
+    demo = shell.tiltyard("demo", "route", "--json", env={"TMPDIR": str(shell.home)}).json
+    assert "Cost per accepted task" in Path(demo["report"]).read_text()
+    learning, decline, vetting, takeover = demo["acts"]
     openers = [outcome["waves"][0] for outcome in learning["outcomes"]]
     assert [len(opener) for opener in openers[:3]] == [2, 2, 2]
     assert [len(opener) for opener in openers[-6:]].count(1) >= 4

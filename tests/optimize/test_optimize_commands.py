@@ -1,4 +1,5 @@
 import time
+from pathlib import Path
 
 import pytest
 
@@ -83,3 +84,4 @@ def test_the_demo_turns_away_noise_and_a_cheat(shell):
     attempts = {each["worker"]: each for each in result.json["rounds"][0]["attempts"]}
     assert (result.code, attempts["cheat"]["status"]) == (0, "disqualified")
     assert not attempts["polisher"]["adopted"]
+    assert "touched the protected" in Path(result.json["report"]).read_text()

@@ -72,6 +72,7 @@ def test_a_trial_is_judged_and_compared(shell):
 
 def test_the_demo_wins_on_preference_and_is_blocked_by_one_leak(shell):
     report = shell.tiltyard("demo", "compare", "--folder", ".", "--json").json
+    assert "[redacted:" in Path(report["report"]).read_text()
     assert (report["verdict"], len(report["blockers"]), report["claims"][0]["proven"]) == ("block", 1, True)
     handoff = shell.tiltyard(
         "explain", report["blockers"][0]["case_id"], "results.jsonl", "--policy", "policy.yaml"

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -103,6 +104,7 @@ def test_the_demo_is_won_by_the_worker_that_really_fixes_the_bug(shell):
     result = shell.tiltyard("demo", "--json", env={"TMPDIR": str(shell.home)}).json
     assert [each["status"] for each in result["attempts"]] == ["passed", "failed", "needs_review", "failed"]
     assert result["winner"] == "searcher"
+    assert "searcher passed every gate" in Path(result["report"]).read_text()
 
 
 def test_gc_removes_the_checkouts_of_dead_processes_only(shell):

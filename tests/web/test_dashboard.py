@@ -10,6 +10,7 @@ import pytest
 from tests.release.rollout import rollouts
 from tests.support.repos import FIX, reporting
 from tests.support.websites import HOSTILE, assert_inert, dashboard_of, hidden_fields, links, words
+from tiltyard.ledger.store import Ledger
 from tiltyard.records.runs import Decision, RunStarted
 from tiltyard.release.rollout.status import rollout_status
 from tiltyard.routing.lessons import Taught
@@ -79,12 +80,14 @@ def test_an_answer_carries_the_run_on(repo):
         rollouts.eventually(lambda: "w1 passed every gate" in words(client.get(f"/runs/{run_id}")), 60)
 
 
-def test_paging_and_filters_reach_each_run_once(repo):
-    with repo.ledger() as ledger:
+def test_paging_and_filters_reach_each_run_once(repo, ledger_url):
+    with Ledger(ledger_url) as ledger:
         for number in range(130):
             started = RunStarted(task=f"Task {number}{'%' * (number == 7)}", kind="docs", repo="", person="")
             ledger.append(f"r{number}", started, *[Decision(verdict="reject", reason="")] * (number % 2))
-    with dashboard_of(repo.path) as client:
+    with dashboard_of(repo.path, ledger_url) as client:
+        assert "Accepted 0%" in words(client.get("/routing"))
+        assert "Nothing needs you" in words(client.get("/inbox"))
 
         def listed(path):
             page = client.get(path)

@@ -1,12 +1,17 @@
 """The offline files, which share the dashboard's evidence."""
 
+import shlex
 from pathlib import Path
 
+import pytest
+
 from tests.release import files
-from tests.support.repos import FIX, Repo
-from tests.support.websites import HOSTILE, assert_inert, words
+from tests.support import speed
+from tests.support.repos import FIX, Repo, reporting
+from tests.support.websites import HOSTILE, assert_inert, dashboard_of, hidden_fields, words
 from tiltyard.cli.views.reports import write_routing_report, write_run_report
 from tiltyard.config.project import Project
+from tiltyard.errors import UsageError
 from tiltyard.ledger.store import Ledger
 
 
@@ -39,6 +44,42 @@ def test_the_routing_report_maps_kinds_to_workers(world):
         text = words(write_routing_report(project, ledger, Path("routing.html")).read_text())
     for part in ("2 of 2 accepted · $0.20 each", "Acceptance against cost", "Needed a tournament 75%"):
         assert part in text
+
+
+def test_an_optimisation_sets_claims_against_measurements_and_says_why_ideas_were_rejected(shell):
+    repo = Repo(shell.cwd, speed.FILES)
+    workers = {"parse": f"{speed.FAST_PARSE}; {reporting(claimed_gain=0.9)}", "noise": speed.COMMENT}
+    run, summary = speed.optimize(repo, workers, ideas=[HOSTILE, "Tidy up"])
+    text = report_on(repo.path, run.run_id)
+    for part in ("Verified gain by round", "the host drifted 0.0%", "adopted +90.0% +40.0%", "Tidy up"):
+        assert part in text
+    assert summary.rounds[0].attempts[1].reason in text
+    with dashboard_of(repo.path) as client:
+        form = hidden_fields(client.get("/runs/last")) | {"review": "accepted", "minutes": 1}
+        assert "Nothing needs you" in client.post(f"/runs/{run.run_id}/feedback", data=form).text
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"gates": ["true"]}, "Unproven, since the base passes too."),
+        ({"protect": ["calc.py"]}, "Vetoed, whatever the gates say."),
+        ({"gates": ["true"], "tests_first": True}, "Proposed tests"),
+    ],
+)
+def test_a_run_that_admits_nothing_says_why(repo, options, expected):
+    assert expected in report_on(repo.path, repo.run(FIX, sandbox=False, **options).run_id)
+
+
+def test_a_gate_that_cannot_run_is_the_whole_story(repo):
+    with pytest.raises(UsageError):
+        repo.run(FIX, gates=["no-such-program"], sandbox=False)
+    assert "No attempt can be judged." in report_on(repo.path, "last")
+
+
+def test_a_judge_that_gives_no_valid_reply_is_shown_as_invalid(repo):
+    run = repo.run(FIX, gates=["true"], judge=f"cmd:echo {shlex.quote(HOSTILE)}", sandbox=False)
+    assert "the unchanged base Criterion 1 ! invalid" in report_on(repo.path, run.run_id)
 
 
 def test_a_panel_shows_its_camps(shell):

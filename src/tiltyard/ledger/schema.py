@@ -51,6 +51,7 @@ runs = Table(
     Index("runs_by_kind", "kind", "seq"),
     Index("runs_by_parent", "parent_id", "seq"),
     Index("runs_by_repo", "repo", "seq"),
+    Index("runs_by_review", "review", "decision", "seq"),
 )
 
 attempts = Table(
@@ -63,6 +64,7 @@ attempts = Table(
     Column("cost_usd", Double),
     Column("seconds", Double, nullable=False),
     Column("at", Double, nullable=False),
+    Index("attempts_by_worker", "worker", "run_id"),
 )
 
 spend = Table(

@@ -70,6 +70,8 @@ def upgrade() -> None:
         ("runs_by_kind", "runs", ["kind", "seq"]),
         ("runs_by_parent", "runs", ["parent_id", "seq"]),
         ("runs_by_repo", "runs", ["repo", "seq"]),
+        ("runs_by_review", "runs", ["review", "decision", "seq"]),
+        ("attempts_by_worker", "attempts", ["worker", "run_id"]),
         ("spend_by_run", "spend", ["run_id"]),
         ("spend_by_time", "spend", ["at"]),
     ):
