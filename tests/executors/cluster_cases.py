@@ -83,6 +83,30 @@ def test_a_batch_and_a_trial_run_there_too(cluster, repo, shell):
     assert [output.endswith(("east", "west")) for output in outputs] == [True, True]
 
 
+def test_both_sides_of_a_measurement_run_on_one_node(cluster, repo, shell):
+    visits = cluster.folder / "visits"
+    repo.commit(
+        {"bench.sh": f"echo $NODE $(cat steps) >> {visits}; echo METRIC steps=$(cat steps)", "steps": "100"}
+    )
+    arguments = (
+        "--bench",
+        "sh bench.sh",
+        "--worker",
+        "w=cmd:echo 50 > steps",
+        "--rounds",
+        1,
+        "--strategy",
+        "solo",
+    )
+    result = shell.tiltyard(
+        "optimize", "Fewer steps", *arguments, "--executor", ADDRESS, "--no-sandbox", "--json"
+    )
+    assert (result.code, result.json.get("gain")) == (0, pytest.approx(0.5)), result
+    last_measurement = [line.split() for line in visits.read_text().splitlines()[-8:]]
+    assert {steps for _, steps in last_measurement} == {"50", "100"}
+    assert {node for node, _ in last_measurement} in ({"east"}, {"west"})
+
+
 def test_cancelling_stops_the_remote_processes(cluster, repo, shell):
     marker = unique_seconds()
     with shell.start(

@@ -76,9 +76,9 @@ class JobHost:
 
     async def _call(self, method: str, *arguments: Any) -> str | None:
         number = next(self._numbers)
-        waiting = self._answers[number] = asyncio.get_running_loop().create_future()
+        self._answers[number] = asyncio.get_running_loop().create_future()
         self._outbox.put_nowait(JournalCall(number, method, arguments))
-        return await waiting
+        return await self._answers[number]
 
     async def _host(self, job: Job[Any], packs: list[Any], driver_version: str) -> None:
         try:

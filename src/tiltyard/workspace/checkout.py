@@ -94,7 +94,8 @@ class Checkout:
     def _changed_files(self) -> tuple[list[str], list[str]]:
         """Those that are new, and those that were edited or removed."""
         listing = ("ls-files", "-z", "-t", "--others", "--modified", "--exclude-standard", *EXCLUDE_DROPPINGS)
-        added, modified = [], []
+        added: list[str] = []
+        modified: list[str] = []
         for tag, path in (entry.split(" ", 1) for entry in self._git.paths(*listing)):
             if tag == "?":
                 added += self._files_in(path) if path.endswith("/") else [path]
