@@ -78,6 +78,16 @@ def test_labels_survive_a_restart_and_a_form_sent_twice_counts_once():
     assert len({row["case_id"] for row in rows_written()}) == len(rows_written()) == 5
 
 
+def test_labels_are_appended_in_the_form_that_a_spreadsheet_left():
+    with reviewing(results(3)) as client:
+        label_all(client, "r1", limit=1)
+        [row] = rows_written()
+        header = ";".join(name.upper() for name in reversed(row))
+        LABELS.write_text(f"{header};Notes\n{';'.join(reversed(row.values()))};checked\n")
+        assert len(label_all(client, "r1", rationale="a; b")) == 2
+    assert verdict_on(results(3)).preferences.challenger == 3
+
+
 def test_reviewers_work_at_once_through_two_servers_and_see_their_agreement():
     with reviewing(results(12), wanted=3) as one, reviewing(results(12), wanted=3) as two:
         with ThreadPoolExecutor() as pool:
@@ -115,7 +125,7 @@ def test_a_file_of_other_labels_is_refused_and_left_alone():
     with pytest.raises(UsageError, match="another rubric"):
         desk_for(results(1), files.write("rubric.yaml", {"Tone": "Is it kind?"}))
     LABELS.write_text("case_id,decision\nc0,tie\n")
-    with pytest.raises(UsageError, match="other columns"):
+    with pytest.raises(UsageError, match="lacks the column slice"):
         desk_for(results(1))
     assert LABELS.read_text() == "case_id,decision\nc0,tie\n"
 

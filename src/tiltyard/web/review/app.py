@@ -9,7 +9,7 @@ from tiltyard.errors import UsageError
 from tiltyard.records.words import visible
 from tiltyard.report.rendering import Page
 from tiltyard.web.access import Access
-from tiltyard.web.review.desk import CHOICES, Desk
+from tiltyard.web.review.desk import CHOICES, LONGEST_RATIONALE, Desk
 from tiltyard.web.site import Fields, Website
 
 _LONGEST_NAME = 80
@@ -31,6 +31,7 @@ def _show(desk: Desk, usual_reviewer: str, fields: Fields) -> Page:
         "progress": desk.progress(),
         "rubric": desk.rubric,
         "choices": CHOICES,
+        "longest_rationale": LONGEST_RATIONALE,
     }
     return Page("review.html", "Blind review", values)
 

@@ -18,6 +18,8 @@ from tiltyard.stats.kappa import cohens_kappa
 from tiltyard.web.access import is_same
 from tiltyard.web.review.labels import NEW_FILE, LabelFile
 
+LONGEST_RATIONALE = 4000
+
 
 class Choice(NamedTuple):
     label: str
@@ -112,7 +114,9 @@ class Desk:
         chosen, left = CHOICES[choice], self._left(reviewer, place)
         vote = self._pairs[place].vote(
             chosen.decision or SIDES[left if choice == "left" else 1 - left],
-            reason=": ".join(filter(None, (chosen.reason, self._redactor.text(rationale)))),
+            reason=": ".join(
+                filter(None, (chosen.reason, self._redactor.text(rationale[:LONGEST_RATIONALE])))
+            ),
             reviewer=reviewer,
             rubric_version=self.rubric.version,
             shown_first=SIDES[left],

@@ -1,19 +1,36 @@
 """The preferences file that reviewers' labels are appended to. It is all the state that review has."""
 
 import contextlib
+import csv
 import fcntl
+import io
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tiltyard.errors import UsageError
 from tiltyard.release.evidence.preferences import COLUMNS, Vote, load_preferences
+from tiltyard.tables.cells import name_key
 from tiltyard.tables.writer import csv_text
 
 _COLUMNS = (*COLUMNS, "criterion", "labelled_at")
-_HEADER = csv_text(_COLUMNS, ())
 NEW_FILE = "Name a new file with --output. `compare` takes --preferences more than once."
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """As the file has it now: a spreadsheet may have saved it since."""
+
+    columns: Sequence[str] = _COLUMNS
+    separator: str = ","
+
+    def line(self, cells: Mapping[str, str]) -> str:
+        _, guarded = csv.reader(io.StringIO(csv_text(self.columns, [[*map(cells.get, self.columns)]])))
+        buffer = io.StringIO()
+        csv.writer(buffer, delimiter=self.separator).writerow(guarded)
+        return buffer.getvalue()
 
 
 class LabelFile:
@@ -22,60 +39,76 @@ class LabelFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._votes: Mapping[str, Sequence[Vote]] = {}
+        self._layout = _Layout()
         self._version: tuple[int, int] | None = None
 
     def votes(self) -> Mapping[str, Sequence[Vote]]:
         """By case."""
-        with self._locked():
-            return self._read()
+        with self._current():
+            return self._votes
 
     def add(self, vote: Vote, criterion: str) -> None:
         """A reviewer's first label on a case stands, so a form that is sent twice counts once."""
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        row = [*(getattr(vote, column) for column in COLUMNS), criterion, now]
-        with self._locked() as descriptor:
-            votes = self._read()
-            if any(other.reviewer == vote.reviewer for other in votes.get(vote.case_id, ())):
-                return
-            last = os.pread(descriptor, 1, os.fstat(descriptor).st_size - 1)
-            line = ("" if last == b"\n" else "\r\n") + csv_text(_COLUMNS, [row]).removeprefix(_HEADER)
-            self._append(descriptor, line)
-            self._votes = {**votes, vote.case_id: (*votes.get(vote.case_id, ()), vote)}
-            self._version = self._version_on_disk()
+        cells = {
+            **{name: getattr(vote, name) for name in COLUMNS},
+            "criterion": criterion,
+            "labelled_at": now,
+        }
+        with self._current() as descriptor:
+            earlier = self._votes.get(vote.case_id, ())
+            if all(other.reviewer != vote.reviewer for other in earlier):
+                is_ended = os.pread(descriptor, 1, os.fstat(descriptor).st_size - 1) == b"\n"
+                _append(descriptor, ("" if is_ended else "\r\n") + self._layout.line(cells))
+                self._votes = {**self._votes, vote.case_id: (*earlier, vote)}
+                self._version = _version(descriptor)
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[int]:
+    def _current(self) -> Iterator[int]:
+        """Locks the file, and reads it again if someone else has changed it."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a+b", buffering=0) as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                start = os.pread(file.fileno(), 2 * len(_HEADER), 0).decode("utf-8-sig", errors="replace")
-                if not start:
-                    self._append(file.fileno(), _HEADER)
-                elif start.splitlines()[:1] != _HEADER.splitlines():
-                    message = f"{self.path} has other columns than those that review writes."
-                    raise UsageError("not_labels", message, NEW_FILE)
-                yield file.fileno()
+                fcntl.flock(descriptor := file.fileno(), fcntl.LOCK_EX)
+                if not os.fstat(descriptor).st_size:
+                    _append(descriptor, csv_text(_COLUMNS, ()))
+                if _version(descriptor) != self._version:
+                    self._read()
+                    self._version = _version(descriptor)
+                yield descriptor
         except OSError as error:
             raise UsageError("unwritable", f"Cannot write the labels: {error.strerror}.", NEW_FILE) from None
 
-    def _append(self, descriptor: int, text: str) -> None:
-        """Whole or not at all: on a full disk, half a row would spoil the file."""
-        size, content = os.fstat(descriptor).st_size, text.encode(errors="backslashreplace")
+    def _read(self) -> None:
         try:
-            while content:
-                content = content[os.write(descriptor, content) :]
-            os.fsync(descriptor)
-        except OSError:
-            os.ftruncate(descriptor, size)
-            raise
+            header, _, rows = self.path.read_text(encoding="utf-8-sig").partition("\n")
+        except UnicodeDecodeError:
+            raise UsageError("not_labels", f"{self.path} is not UTF-8.", "Save it as CSV UTF-8.") from None
+        separator = max(",;\t", key=header.count)
+        self._layout = _Layout([name_key(name.strip('" ')) for name in header.split(separator)], separator)
+        if absent := next((name for name in _COLUMNS if name not in self._layout.columns), None):
+            message = f"The first line of {self.path} lacks the column {absent}, which review writes."
+            raise UsageError("not_labels", message, NEW_FILE)
+        stored = load_preferences([self.path]) if rows.strip() else None
+        if stored and stored.problems:
+            # The reason is left to `compare`: it can name a side, and this may be shown to a reviewer.
+            message = f"{stored.problems[0].where} is not a usable label."
+            raise UsageError("bad_label", message, "Correct it or remove it. `tiltyard compare` says why.")
+        self._votes = stored.votes if stored else {}
 
-    def _read(self) -> Mapping[str, Sequence[Vote]]:
-        if (version := self._version_on_disk()) != self._version:
-            has_rows = version[0] > len(_HEADER)
-            self._votes, self._version = load_preferences([self.path]).votes if has_rows else {}, version
-        return self._votes
 
-    def _version_on_disk(self) -> tuple[int, int]:
-        status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
+def _append(descriptor: int, text: str) -> None:
+    """Whole or not at all: on a full disk, half a row would spoil the file."""
+    size, content = os.fstat(descriptor).st_size, text.encode(errors="backslashreplace")
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+        os.fsync(descriptor)
+    except OSError:
+        os.ftruncate(descriptor, size)
+        raise
+
+
+def _version(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns
