@@ -18,6 +18,12 @@ from tiltyard.config.project import parse_settings
 
 PAGES = {page.name: page for page in (PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md")))}
 
+# What the rollout example takes from the reader's own application.
+APPLICATION = """
+from types import SimpleNamespace
+user_id, question, ask = "7", "Why?", lambda side, question: SimpleNamespace(text=side, ms=5, cost=0.01)
+"""
+
 
 def blocks(language, *names):
     pages = [PAGES[name] for name in names] or PAGES.values()
@@ -61,7 +67,7 @@ def test_the_first_steps_work_as_written(project, shell):
 
 @pytest.mark.parametrize("code", [pytest.param(code, id=page) for page, code in blocks("python")])
 def test_python_examples_run(project, shell, code):
-    execute(shell, sys.executable, "-c", code)
+    execute(shell, sys.executable, "-c", APPLICATION + code)
 
 
 def test_every_command_shown_is_one_that_the_program_accepts():
