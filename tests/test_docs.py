@@ -65,15 +65,20 @@ def test_the_first_steps_work_as_written(project, shell):
     assert "bugfix -> " in execute(shell, "sh", "-ec", blocks("sh", "routing.md")[0][1])
 
 
-@pytest.mark.parametrize("code", [pytest.param(code, id=page) for page, code in blocks("python")])
+@pytest.mark.parametrize(
+    "code", [pytest.param(code, id=page) for page, code in blocks("python") if page != "gateway.md"]
+)
 def test_python_examples_run(project, shell, code):
+    """The gateway's needs a server, and its own tests make the same calls."""
     execute(shell, sys.executable, "-c", APPLICATION + code)
 
 
 def test_every_command_shown_is_one_that_the_program_accepts():
     root = typer.main.get_command(build_app())
     scripts = [text.replace("\\\n", " ") for _, text in blocks("sh")]
-    lines = [line for script in scripts for line in script.splitlines() if line.startswith("tiltyard ")]
+    lines = [
+        line for script in scripts for line in re.split(r"\n| && ", script) if line.startswith("tiltyard ")
+    ]
     assert len(lines) > 20
     for line in lines:
         command, words = root, shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:]
