@@ -91,10 +91,6 @@ class Findings(Record):
     measurement: Measurement | None = None
     """Where a benchmark had a say."""
 
-    @property
-    def lines_changed(self) -> int:
-        return sum(file.lines_added + file.lines_removed for file in self.files)
-
 
 class Attempt(Entry):
     """One worker on one task. A later entry with the same id, from a recheck, takes its place."""

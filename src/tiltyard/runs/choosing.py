@@ -93,10 +93,3 @@ def _rivals_tests(winner: str | None, panel: Panel | None) -> Iterator[str]:
         if failure := pairing.failures.get(winner or ""):
             rival = pairing.a if pairing.b == winner else pairing.b
             yield f"The winner fails new tests that {rival} wrote: {failure.reason}."
-
-
-def is_unproven(run: Run, attempt: Attempt) -> bool:
-    """Under a weak gate, passing means nothing unless the attempt's own tests made the gate strong."""
-    contract = run.plan.contract
-    is_proven = contract.frozen_tests or attempt.findings.proving_tests
-    return contract.base is not None and run.baseline.weak and not is_proven

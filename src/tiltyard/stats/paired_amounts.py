@@ -35,10 +35,6 @@ def ratio_interval(numerators: Floats, denominators: Floats, confidence: float) 
     return float(low), float(high)
 
 
-def mean_interval(values: Floats, confidence: float) -> tuple[float, float] | None:
-    return ratio_interval(values, np.ones(len(values)), confidence)
-
-
 def percentile(values: Floats, percent: int) -> float:
     """By nearest rank, so the result is a value that was observed."""
     rank = -(-len(values) * percent // 100) - 1
