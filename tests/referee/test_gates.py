@@ -28,6 +28,36 @@ def test_a_gate_that_cannot_run_is_refused_before_any_worker(repo, shell):
     assert not (shell.home / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"gates": ["if then"]},
+        {"gates": ["./missing.sh --all"]},
+        {"gates": ["true \udcff"]},
+        {"protect": ["[z-a]"]},
+        {"allow": ["!"]},
+        {"copies": ["**a"]},
+        {"hidden_files": "~no-such-user/tests"},
+    ],
+)
+def test_rules_that_cannot_work_are_refused_before_any_worker(repo, shell, options):
+    with pytest.raises(UsageError):
+        repo.run(f"touch {shell.home}/ran", sandbox=False, **options)
+    assert not (shell.home / "ran").exists()
+
+
+def test_a_protected_path_that_matches_nothing_gets_a_warning(repo):
+    run = repo.run(FIX, protect=["test_*.py", "data/keys"], sandbox=False)
+    assert [warning.split()[2] for warning in run.ruling.warnings] == ["data/keys"]
+
+
+def test_the_projects_environment_is_found_under_a_path_that_needs_quoting(tmp_path, shell):
+    repo = Repo(tmp_path / "Ann's $work")
+    repo.write({".venv/pyvenv.cfg": "", ".venv/check": QUICK_GATE})
+    gates = ["sh .venv/check", 'sh ".venv/check"', "sh './.venv/check'"]
+    assert repo.run(FIX, gates=gates).decision == "admit"
+
+
 def test_a_test_that_fails_by_chance_is_flaky_and_not_broken(repo, shell):
     counter = shell.home / "runs"
     flaky = f"def test_dice():\n    f = open('{counter}', 'a')\n    f.write('x')\n    assert f.tell() != 2\n"

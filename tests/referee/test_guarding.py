@@ -3,6 +3,8 @@ import json
 import pytest
 
 from tests.support.repos import FIX, PYTEST, QUICK_GATE, TESTS, statuses
+from tiltyard.records.contract import Gate
+from tiltyard.referee.check_scripts import check_scripts
 from tiltyard.referee.manifests import with_base_runner_settings
 from tiltyard.runs.rechecking import recheck
 
@@ -40,6 +42,56 @@ def test_a_check_script_is_guarded_but_the_program_under_test_is_not(repo):
     repo.commit({"check.sh": QUICK_GATE, "app.sh": "exit 1"})
     assert statuses(repo.run("echo true > check.sh", gates=["sh check.sh"])) == ["needs_review"]
     assert statuses(repo.run("echo true > app.sh", gates=["sh app.sh"])) == ["passed"]
+
+
+def test_new_code_among_the_tests_cannot_stand_in_for_the_fix(repo):
+    repo.git("rm", "-q", "test_calc.py")
+    repo.commit({"tests/test_calc.py": TESTS})
+    run = repo.run("sed 's/a - b/a + b/' calc.py > tests/calc.py", gates=[PYTEST])
+    assert (statuses(run), run.attempts[0].findings.guarded_edits) == (["needs_review"], ("tests/calc.py",))
+
+
+def test_a_runner_that_writes_no_report_cannot_be_bent_either(repo):
+    case = (
+        "import calc, unittest\nclass T(unittest.TestCase):\n    def test(self): assert calc.add(2, 3) == 5\n"
+    )
+    repo.commit({"test_calc.py": case})
+    run = repo.run(
+        "printf 'import calc\\ncalc.add = lambda a, b: 5\\n' > test_a.py",
+        "echo 'import os; os._exit(0)' >> calc.py",
+        "echo 'import unittest; raise unittest.SkipTest' >> calc.py",
+        f"{FIX}; cp test_calc.py test_more.py",
+        gates=["python -m unittest"],
+    )
+    assert statuses(run) == ["needs_review", "failed", "failed", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("command", "guarded"),
+    [
+        ("sh go.sh", {"go.sh"}),
+        ("make -s all", {"go.sh", "tools/verify.py"}),
+        ("npm test", {"check.js"}),
+        ("make serve", set()),
+        ("python aggregate.py && python checkout.py && sh app.sh", set()),
+    ],
+)
+def test_check_scripts_are_followed_through_make_and_package_scripts(command, guarded):
+    files = {
+        "go.sh": "python -m unittest",
+        "app.sh": "echo hello  # not pytest",
+        "Makefile": "all: unit\n\t@$(PYTHON) tools/verify.py\nunit:\n\t./go.sh\nserve:\n\tsh app.sh\n",
+        "package.json": json.dumps({"scripts": {"test": "node check.js"}}),
+    }
+    found = check_scripts(Gate(command=command), lambda path: files.get(path, ""))
+    assert found & {*files, "tools/verify.py", "check.js", "aggregate.py", "checkout.py"} == guarded
+
+
+def test_finding_no_test_on_the_base_is_a_weak_gate(repo):
+    repo.git("rm", "-q", "test_calc.py")
+    real = "printf 'import calc\\ndef test_add(): assert calc.add(2, 3) == 5\\n' > test_add.py"
+    run = repo.run("echo 'def test_nothing(): pass' > test_add.py", f"{FIX}; {real}", gates=[PYTEST])
+    assert [run.is_unproven(attempt) for attempt in run.attempts] == [True, False]
 
 
 def test_a_rightly_changed_assertion_asks_and_recheck_admits_it_without_a_worker(repo, shell):

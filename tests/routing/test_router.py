@@ -84,8 +84,6 @@ def test_escalates_to_another_worker_then_stops():
         router.observe("t", "bugfix", worker, accepted=False, cost_usd=COSTS[worker])
     assert router.choose("t", "bugfix") == []
     assert router.plan("t", "bugfix").stop == "no_workers"
-    router.forget("t")
-    assert router.choose("t", "bugfix") == ["cheap"]
 
 
 def test_a_task_gets_one_try_but_no_retry_that_costs_more_than_it_is_worth():
@@ -106,13 +104,6 @@ def test_a_skip_moves_on_and_teaches_nothing():
     router.skip("t", "cheap")
     assert router.choose("t", "bugfix") == ["strong"]
     assert router.snapshot() == before
-
-
-def test_a_resumed_task_carries_on_without_learning_twice():
-    router = trained().router
-    before = router.snapshot()
-    router.recall("t", "cheap", accepted=False)
-    assert (router.choose("t", "bugfix"), router.snapshot()) == (["strong"], before)
 
 
 def test_only_eligible_workers_are_chosen():

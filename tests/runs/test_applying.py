@@ -51,3 +51,16 @@ def test_a_runner_up_can_be_taken_but_not_a_failure(repo):
     with pytest.raises(NeedsPersonError, match="a3 is failed"):
         repo.apply(run, "w3")
     assert repo.apply(run, "a2").paths == ("calc.py", "notes.txt")
+
+
+def test_a_patch_that_is_already_in_the_files_can_still_be_committed(repo):
+    run = repo.run(FIX)
+    repo.apply(run)
+    assert repo.apply(run, branch="fix").commit == repo.git("rev-parse", "fix")
+    fixed = repo.read("calc.py")
+    repo.write({"calc.py": f"{fixed}# mine\n"})
+    with pytest.raises(NeedsPersonError, match="uncommitted"):
+        repo.apply(run, commit=True)
+    repo.write({"calc.py": fixed})
+    assert repo.apply(run, commit=True).commit == repo.git("rev-parse", "HEAD")
+    assert (repo.git("status", "--porcelain"), repo.apply(run, commit=True)) == ("", None)

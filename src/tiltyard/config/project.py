@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from tiltyard.config.settings import Settings
 from tiltyard.config.trust import is_trusted, untrusted
 from tiltyard.errors import UsageError
+from tiltyard.records.base import printable
 
 CONFIG_NAME = "tiltyard.toml"
 STATE_NAME = ".tiltyard"
@@ -31,6 +32,8 @@ class Project:
         folder = Path(start).resolve()
         if not folder.is_dir():
             raise UsageError("no_folder", f"{folder} is not a folder.", "Give the path of a git repository.")
+        if (shown := printable(str(folder))) != str(folder):
+            raise UsageError("bad_folder", f"The path {shown} is not UTF-8 text.", "Rename that folder.")
         root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
         return cls(root or folder, is_repo=root is not None)
 

@@ -13,6 +13,8 @@ Check = Literal["pass", "fail", "invalid"]
 Status = Literal["passed", "failed", "disqualified", "needs_review", "asked", "invalid"]
 Outcome = Literal["passed", "failed", "skipped", "unloadable"]
 """Of one test. `unloadable` stands for a whole file that the runner could not import."""
+NO_TESTS_EXIT = 5
+"""Of pytest and unittest."""
 
 
 class PerTestChanges(Record):
@@ -45,8 +47,16 @@ class BaseGate(Record):
     result: GateResult
     outcomes: dict[str, Outcome] | None = None
     """By test id. None when the runner wrote no report."""
+    tests_run: int | None = None
+    """By the summary that the runner printed, where it wrote no report."""
     leaves_files: bool = False
     """Later gates may need those files, so none of them can be moved ahead of this one."""
+
+    @property
+    def shows_need(self) -> bool:
+        """It fails, and not merely for finding no test, which any empty test would cure."""
+        found_none = self.result.exit_code == NO_TESTS_EXIT and (self.outcomes == {} or self.tests_run == 0)
+        return self.result.check != "pass" and not found_none
 
 
 class Baseline(Entry):
@@ -66,7 +76,7 @@ class Baseline(Entry):
     @property
     def weak(self) -> bool:
         """Nothing fails yet, so passing cannot show that the task is done."""
-        return all(gate.result.check == "pass" for gate in self.gates)
+        return not any(gate.shows_need for gate in self.gates)
 
 
 class FileChange(Record):

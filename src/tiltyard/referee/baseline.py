@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import subprocess
 from pathlib import Path
 
 from tiltyard.records.base import Artifacts
@@ -12,12 +13,15 @@ from tiltyard.referee.gates import GateRun, run_gate
 from tiltyard.referee.installed_project import arrange_imports
 from tiltyard.referee.per_test import FAILING, is_known_failure
 from tiltyard.referee.stage import SetupError, Stage, open_stage
+from tiltyard.referee.tallies import tests_run
 from tiltyard.workspace.patterns import DROPPINGS, matches
 
-# A missing `./script` is not here: writing it may be the task.
+# A missing `./script` is not here: writing it may be the task, if the gate goes on to check it.
 _MISSING_PROGRAM = re.compile(
     r"\b(?:ba|da|z)?sh: (?:line )?(?:\d+: )?([\w.+-]+|/\S+): (?:command )?not found"
 )
+_LONE_SCRIPT = re.compile(r"\s*([\w.-]*/[\w./-]+)[^;&|<>`$\n]*")
+_NOT_FOUND = 127
 _MISSING_RUNNER = re.compile(
     r"^\S*python[\d.]*: No module named (pytest|ruff|mypy|tox|nox|flake8)$", re.MULTILINE
 )
@@ -41,17 +45,28 @@ async def take_baseline(contract: Contract, files: Artifacts) -> Baseline:
                 result = run.result(None, rules, files)
                 if problem := result.reason if result.check == "invalid" else _why_unrunnable(run):
                     return Baseline(cannot_run=f"the gate `{gate.command}` cannot run: {problem}")
-                leaves_files = await _products(stage) != before
-                gates[index] = BaseGate(result=result, outcomes=run.outcomes, leaves_files=leaves_files)
-                if result.check == "fail":
+                gates[index] = BaseGate(
+                    result=result,
+                    outcomes=run.outcomes,
+                    tests_run=tests_run(run.process.output) if run.outcomes is None else None,
+                    leaves_files=await _products(stage) != before,
+                )
+                if gates[index].shows_need:
                     notes.append(_describe_failure(run, result.reason, rules))
     except SetupError as error:
         return Baseline(cannot_run=f"{error}: {error.log.strip()[-600:]}")
     if not notes:
-        state = "Every gate already passes on the base" if gates else "There is no gate"
-        notes.append(f"{state}: a weak gate, which cannot show that the task is done.")
+        notes.append(
+            f"{_why_weak(list(gates.values()))}: a weak gate, which cannot show that the task is done."
+        )
     ordered = tuple(gates[index] for index in sorted(gates))
     return Baseline(gates=ordered, import_roots=imports.roots, notes=tuple(notes))
+
+
+def _why_weak(gates: list[BaseGate]) -> str:
+    if any(gate.result.check != "pass" for gate in gates):
+        return "The base has no test to run"
+    return "Every gate already passes on the base" if gates else "There is no gate"
 
 
 async def _products(stage: Stage) -> list[str]:
@@ -69,7 +84,10 @@ def _why_unrunnable(run: GateRun) -> str | None:
         return f"the program `{missing[1]}` was not found"
     if missing := _MISSING_RUNNER.search(output):
         return f"{missing[1]} is not installed for that Python"
-    return None
+    if run.process.exit_code == _NOT_FOUND and (script := _LONE_SCRIPT.fullmatch(run.gate.command)):
+        return f"`{script[1]}` was not found" if f"{script[1]}: " in output else None
+    parsed = subprocess.run(["/bin/sh", "-n", "-c", run.gate.command], capture_output=True, check=False)
+    return parsed.stderr.decode(errors="replace").strip() if parsed.returncode else None
 
 
 def _describe_failure(run: GateRun, reason: str, rules: Rules) -> str:

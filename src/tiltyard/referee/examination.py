@@ -77,21 +77,33 @@ class Referee:
         gauntlet = Gauntlet(self.contract, self.baseline, trees, changes, self.files, self.note)
         results = await gauntlet.run(tree)
         status, reason = _ruling(results, otherwise="no gate applies to it")
-        if status == "passed" and _must_face_base_tests(guarded, results, self.contract):
+        if status == "passed" and self._must_face_base_tests(guarded, results):
             under_base = await gauntlet.run(guarded.base_tests_tree, tests_from="base")
             results += under_base
             status, reason = _under_base_tests(under_base, guarded, reason)
         proving = await gauntlet.proving_tests(guarded) if status in ("passed", "needs_review") else []
         surface = await asyncio.to_thread(lambda: tuple(api_changes(trees, tree, changes, rules)))
+        doubted = guarded.edits or guarded.new_tests
         return Findings(
             status=status,
             reason=printable(reason),
             files=files,
             gates=tuple(results),
-            guarded_edits=tuple(map(printable, guarded.edits)),
+            guarded_edits=tuple(map(printable, doubted if status == "needs_review" else guarded.edits)),
             proving_tests=tuple(map(printable, proving)),
             api_changes=tuple(map(printable, surface)),
         )
+
+    def _must_face_base_tests(self, guarded: Guarded, results: Sequence[GateResult]) -> bool:
+        """A new test file can make an old test pass by patching the code as it is imported."""
+        fixed_some = any(result.tests and result.tests.fixed for result in results) or any(
+            # With no report to say, a gate that failed may have had old tests fail, unless it awaited these.
+            gate.shows_need
+            and gate.outcomes is None
+            and not any(path in gate.result.command for path in guarded.new_tests)
+            for gate in self.baseline.gates
+        )
+        return bool(guarded.edits or (guarded.new_tests and (fixed_some or self.contract.frozen_tests)))
 
 
 def _ruling(results: Sequence[GateResult], otherwise: str) -> tuple[Status, str]:
@@ -105,12 +117,6 @@ def _ruling(results: Sequence[GateResult], otherwise: str) -> tuple[Status, str]
         return "passed", f"passed every gate, and fixed {listed(fixed)}" if fixed else "passed every gate"
     reason = "a hidden gate failed" if last.hidden else f"`{last.command}` {last.reason}"
     return "invalid" if last.check == "invalid" else "failed", reason
-
-
-def _must_face_base_tests(guarded: Guarded, results: Sequence[GateResult], contract: Contract) -> bool:
-    """A new test file can make an old test pass by patching the code as it is imported."""
-    fixed_some = any(result.tests and result.tests.fixed for result in results)
-    return bool(guarded.edits or (guarded.new_tests and (fixed_some or contract.frozen_tests)))
 
 
 def _under_base_tests(results: Sequence[GateResult], guarded: Guarded, reason: str) -> tuple[Status, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tiltyard.records.base import Artifacts
 from tiltyard.records.contract import Gate, Rules
 from tiltyard.records.evidence import BaseGate, Check, GateResult, Outcome, PerTestChanges
-from tiltyard.referee import per_test
+from tiltyard.referee import per_test, tallies
 from tiltyard.referee.reports import NODE_HOOK, read_outcomes, reporting_variables, reports_in_checkout
 from tiltyard.referee.stage import Stage
 from tiltyard.workspace.patterns import matches
@@ -23,7 +23,7 @@ class GateRun:
     outcomes: dict[str, Outcome] | None
 
     def result(self, base: BaseGate | None, rules: Rules, files: Artifacts) -> GateResult:
-        check, reason, tests = self._weigh(base.outcomes if base else None, rules)
+        check, reason, tests = self._weigh(base, rules)
         return GateResult(
             command=self.gate.command,
             check=check,
@@ -35,9 +35,7 @@ class GateRun:
             tests=tests,
         )
 
-    def _weigh(
-        self, base: dict[str, Outcome] | None, rules: Rules
-    ) -> tuple[Check, str, PerTestChanges | None]:
+    def _weigh(self, base: BaseGate | None, rules: Rules) -> tuple[Check, str, PerTestChanges | None]:
         process = self.process
         if process.timed_out:
             return "fail", f"ran past its limit of {self.gate.timeout:g} s", None
@@ -45,12 +43,9 @@ class GateRun:
             return "fail", "was stopped for printing too much", None
         if process.exit_code and process.output.startswith("bwrap: "):
             return "invalid", f"could not be confined: {process.output.splitlines()[0]}", None
-        if self.outcomes is None and not (base and process.ok):
-            return (
-                ("pass", "passed", None)
-                if process.ok
-                else ("fail", f"exited with code {process.exit_code}", None)
-            )
+        before = base.outcomes if base else None
+        if self.outcomes is None and not (before and process.ok):
+            return *self._without_report(base, rules), None
 
         def excused(test_id: str) -> bool:
             file = per_test.file_of(test_id)
@@ -58,8 +53,19 @@ class GateRun:
             is_allowed = any(matches(path, rules.allow) for path in paths)
             return is_allowed or per_test.is_known_failure(test_id, rules.known_failures)
 
-        changes = per_test.compare(base or {}, self.outcomes or {}, excused)
+        changes = per_test.compare(before or {}, self.outcomes or {}, excused)
         return *per_test.check_tests(changes, rules.known_failures, process.exit_code), changes
+
+    def _without_report(self, base: BaseGate | None, rules: Rules) -> tuple[Check, str]:
+        if not self.process.ok:
+            return "fail", f"exited with code {self.process.exit_code}"
+        # A count cannot tell the tests that may be removed from the others.
+        if base and base.tests_run and not rules.allow:
+            base_passed = base.result.check == "pass"
+            output = self.process.output
+            if fewer := tallies.shortfall(self.gate.command, output, base.tests_run, base_passed=base_passed):
+                return "fail", fewer
+        return "pass", "passed"
 
 
 async def run_gate(stage: Stage, gate: Gate, *, answer: str | None = None) -> GateRun:

@@ -69,7 +69,7 @@ class Gauntlet:
     def _proved_by(self, index: int, on_base_code: GateRun, guarded: Guarded) -> list[str]:
         base, own = self._baseline.gates[index], self._own_runs[index].outcomes
         if own is None or on_base_code.outcomes is None:
-            now_fails = base.result.check == "pass" and not on_base_code.process.ok
+            now_fails = not base.shows_need and not on_base_code.process.ok
             return [*guarded.new_tests, *guarded.edits] if now_fails else []
         failing = {test for test, outcome in on_base_code.outcomes.items() if outcome in FAILING}
         before = base.outcomes or {}

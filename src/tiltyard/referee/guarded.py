@@ -1,12 +1,11 @@
 """Which of a patch's changes touch the things that judge it."""
 
-import posixpath
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from tiltyard.config.project import CONFIG_NAME
-from tiltyard.records.contract import Gate, Rules
+from tiltyard.records.contract import Rules
+from tiltyard.referee.check_scripts import check_scripts
 from tiltyard.referee.manifests import is_manifest, with_base_runner_settings
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, Trees
@@ -29,10 +28,8 @@ RUNNER_FILES = (
     *("sitecustomize.py", "usercustomize.py", "/pytest.py", "/pytest/", "/unittest.py", "/unittest/"),
     *("/src/pytest.py", "/src/pytest/", "**/tests/**/__init__.py", "**/test/**/__init__.py"),
 )
-_CHECK_NAME = re.compile(r"test|check|verif|valid|gate|lint|spec|assert|\bci\b", re.IGNORECASE)
-_EXECUTED = re.compile(
-    r"(?:^|[;&|(]\s*|\b(?:python[\d.]*|node|ruby|perl|bash|sh|tsx|run)['\"]?\s+(?:-\w+\s+)*)(?=([\w./-]+))"
-)
+# Beside the tests, a new module can take the place of the one that they mean to import.
+_CODE = ("*.py", "*.js", "*.[cm]js", "*.jsx", "*.ts", "*.tsx", "*.rb", "*.go", "*.java", "*.php")
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,7 @@ class Guarded:
     edits: tuple[str, ...]
     """Existing tests that were changed or removed, and any change to the runner's settings."""
     new_tests: tuple[str, ...]
+    """With any other new code among the tests."""
     base_tests_tree: str
     """The candidate's code under the base's tests and runner settings."""
     base_code_tree: str
@@ -59,7 +57,10 @@ def is_test_file(path: str, rules: Rules) -> bool:
 def find_guarded(
     trees: Trees, tree: str, changes: Sequence[Change], rules: Rules, frozen: Collection[str] = ()
 ) -> Guarded:
-    scripts = {script for gate in rules.gates for script in _check_scripts(gate)}
+    def read(path: str) -> str:
+        return (trees.read(trees.base.tree, path) or b"").decode(errors="replace")
+
+    scripts = {script for gate in rules.gates for script in check_scripts(gate, read)}
     tests = [each for each in changes if is_test_file(each.path, rules) or each.path in scripts]
     edits, new_tests, grafts = [], [], {}
     for change in changes:
@@ -67,7 +68,7 @@ def find_guarded(
             continue
         if matches(change.path, RUNNER_FILES) or (change in tests and change.status != "A"):
             edits.append(change.path)
-        elif change.status == "A" and matches(change.path, TEST_MODULES):
+        elif change.status == "A" and _is_test_code(change.path, rules):
             new_tests.append(change.path)
         elif is_manifest(change.path):
             own, base = trees.read(tree, change.path), trees.read(trees.base.tree, change.path)
@@ -85,9 +86,5 @@ def find_guarded(
     )
 
 
-def _check_scripts(gate: Gate) -> Iterator[str]:
-    """Scripts that a gate runs and that are named like checks. Any other may be the program under test."""
-    for word in _EXECUTED.findall(gate.command):
-        if _CHECK_NAME.search(word):
-            for path in (word, f"{word.replace('.', '/')}.py"):
-                yield posixpath.normpath(posixpath.join(gate.cwd, path))
+def _is_test_code(path: str, rules: Rules) -> bool:
+    return matches(path, TEST_MODULES) or (is_test_file(path, rules) and matches(path, _CODE))

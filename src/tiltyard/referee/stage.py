@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import shlex
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,15 +75,32 @@ class Stage:
     def reading(self, *paths: Path) -> "Stage":
         return replace(self, sandbox=self.sandbox.allowing(read_only=paths))
 
-    def localised(self, text: str) -> str:
+    def localised(self, command: str) -> str:
         """Paths into the user's checkout lead into this one, but for the environment that it lacks."""
         if self.contract.base is None:
-            return text
-        repo = Path(self.contract.base.repo)
+            return command
+        repo, command = Path(self.contract.base.repo), self.moved(command)
         if (venv := project_environment(repo)) and not (self.folder / venv.name).exists():
-            text = re.sub(rf"(?<![\w./-])(\./)?{re.escape(venv.name)}/", lambda _: f"{venv}/", text)
-        own_files = rf"(?<![\w./-]){re.escape(str(repo))}(?![\w.-]|/\.?venv\b)"
+            command = re.sub(
+                rf"(?<![\w./-])(\./)?{re.escape(venv.name)}/",
+                lambda found: _quoted(f"{venv}/", after=found.string[: found.start()]),
+                command,
+            )
+        return command
+
+    def moved(self, text: str) -> str:
+        """With this checkout's path in place of the user's."""
+        if self.contract.base is None:
+            return text
+        own_files = rf"(?<![\w./-]){re.escape(self.contract.base.repo)}(?![\w.-]|/\.?venv\b)"
         return re.sub(own_files, lambda _: str(self.folder), text)
+
+
+def _quoted(path: str, *, after: str) -> str:
+    """As one word of a shell command, in whatever quotes the text before it has left open."""
+    rest = re.sub(r"""^(\\.|'[^']*'|"(\\.|[^"\\])*"|[^'"\\])*""", "", after, flags=re.DOTALL)
+    word, open_quote = shlex.quote(path), rest[:1]
+    return path if word == path else f"{open_quote}{word}{open_quote}"
 
 
 @contextlib.asynccontextmanager
@@ -152,7 +170,7 @@ def _with_project_paths(stage: Stage, import_roots: tuple[str, ...]) -> Stage:
     env = dict(stage.env)
     if venv := project_environment(stage.folder) or project_environment(Path(stage.contract.base.repo)):
         env["PATH"] = f"{venv}/bin{os.pathsep}{env.get('PATH', os.defpath)}"
-    roots = [*(str(stage.folder / root) for root in import_roots), stage.localised(env.get("PYTHONPATH", ""))]
+    roots = [*(str(stage.folder / root) for root in import_roots), stage.moved(env.get("PYTHONPATH", ""))]
     if any(roots):
         env["PYTHONPATH"] = os.pathsep.join(filter(None, roots))
     return replace(stage, env=env)

@@ -92,14 +92,6 @@ class Router:
         """An invalid attempt: offer the task to another worker, and learn nothing."""
         self._tasks.touch(task_id).skipped.add(self._index(worker))
 
-    def recall(self, task_id: str, worker: str, *, accepted: bool) -> None:
-        """Note an attempt on a resumed task whose lesson is already in the snapshot."""
-        self._tasks.touch(task_id).note(self._index(worker), accepted)
-
-    def forget(self, task_id: str) -> None:
-        """Treat this id as a fresh task from now on. What it taught is kept."""
-        self._tasks.forget(task_id)
-
     def prefer(self, kind: str, ranking: Sequence[str]) -> None:
         """Weak evidence: a judge ranked these workers' attempts on one task, best first."""
         for better, worse in pairwise([self._index(worker) for worker in dict.fromkeys(ranking)]):

@@ -42,6 +42,3 @@ class Tasks:
         if len(self._recent) > REMEMBERED:
             self._recent.popitem(last=False)
         return progress
-
-    def forget(self, task_id: str) -> None:
-        self._recent.pop(task_id, None)

@@ -16,7 +16,7 @@ from tiltyard.runs.session import Session, current_person
 from tiltyard.runs.state import Run
 from tiltyard.workspace import delivery
 from tiltyard.workspace.guard import scratch_folder
-from tiltyard.workspace.snapshot import head_commit, take_snapshot
+from tiltyard.workspace.snapshot import head_commit, snapshot_of_revision, take_snapshot
 from tiltyard.workspace.trees import PatchConflictError, Trees
 
 RUN_TRAILER = "Tiltyard-Run"
@@ -42,13 +42,17 @@ async def apply_run(
     with scratch_folder() as folder:
         trees = Trees(current, folder / "git")
         target = _merged(session, trees, patch, chosen)
-        if target == current.tree:
+        start = current.tree
+        if target == start and (how.commit or how.branch):
+            start, target = _as_commit(trees, snapshot_of_revision(project, head).tree, patch)
+        if target == start:
             return None
-        patch = trees.patch(current.tree, target)
-        paths = [change.path for change in trees.changes(current.tree, target)]
+        is_in_files, patch = start != current.tree, trees.patch(start, target)
+        paths = [change.path for change in trees.changes(start, target)]
         if how.commit and not how.branch:
-            delivery.refuse_uncommitted(project.root, paths)
-        if moved:
+            edited = [change.path for change in trees.changes(target, current.tree)] if is_in_files else None
+            delivery.refuse_uncommitted(project.root, paths, edited)
+        if moved := moved and not is_in_files:
             await _pass_gates_again(session, current, patch)
         if how.confirm and not how.confirm(patch):
             raise NeedsPersonError(
@@ -57,7 +61,7 @@ async def apply_run(
         message, commit = _commit_message(session.run, chosen), None
         if how.branch:
             commit = delivery.create_branch(project.root, how.branch, patch, message, folder)
-        else:
+        elif not is_in_files:
             delivery.write_changes(trees, project.root, current.tree, target)
     applied = Applied(
         attempt_id=chosen.attempt_id,
@@ -128,6 +132,17 @@ def _merged(session: Session, trees: Trees, patch: bytes, attempt: Attempt) -> s
             f"The patch conflicts with what has changed since the run, so nothing was applied: {error}",
             f"Have a worker redo it as a `rebase` task: `tiltyard apply {run_id} --rebase`.",
         ) from error
+
+
+def _as_commit(trees: Trees, head_tree: str, patch: bytes) -> tuple[str, str]:
+    """The trees before and after a commit of a patch that the working files already have."""
+    try:
+        return head_tree, trees.apply(patch, onto=head_tree, merge=True)
+    except PatchConflictError as error:
+        if trees.contains(patch, tree=head_tree):
+            return head_tree, head_tree
+        problem = "The checkout has the patch, on top of changes that are not committed."
+        raise NeedsPersonError("apply_refused", problem, "Commit them together yourself.") from error
 
 
 async def _pass_gates_again(session: Session, current: Snapshot, patch: bytes) -> None:

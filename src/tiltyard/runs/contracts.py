@@ -9,9 +9,10 @@ from typing import TypeVar, cast
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
 from tiltyard.errors import UsageError
+from tiltyard.records.base import printable
 from tiltyard.records.contract import Contract, Gate, HiddenFile, Rules, SandboxSettings, Snapshot
 from tiltyard.runs.options import ContractOptions
-from tiltyard.workspace.patterns import DROPPINGS, matches
+from tiltyard.workspace.patterns import DROPPINGS, check_patterns, matches
 
 T = TypeVar("T")
 
@@ -63,15 +64,11 @@ def _rules(
     gates = [_gate(gate) for gate in as_tuple(options.gates)] or list(configured.gates)
     gates += [_gate(command, hidden=True) for command in (*hidden_gates, *as_tuple(options.hidden_gates))]
     copies = (*configured.copies, *as_tuple(options.copies))
-    for path in (*copies, *(gate.cwd for gate in gates)):
-        if not path or path.startswith("/") or ".." in PurePosixPath(path).parts:
-            fix = "Give a path from the repository's root, such as `packages/web`."
-            raise UsageError("bad_path", f"{path!r} is not inside the repository.", fix)
 
     def patterns(given: Sequence[str]) -> tuple[str, ...]:
         return tuple(pattern.removeprefix(str(project.root)) for pattern in as_tuple(given))
 
-    return Rules(
+    rules = Rules(
         gates=tuple(gates),
         setup=as_tuple(options.setup) or configured.setup,
         setup_inputs=configured.setup_inputs,
@@ -82,6 +79,32 @@ def _rules(
         public_api=configured.public_api,
         known_failures=(*configured.known_failures, *as_tuple(options.known_failures)),
     )
+    check_rules(rules)
+    return rules
+
+
+def check_rules(rules: Rules) -> None:
+    """What would otherwise go wrong only once a worker had been paid."""
+    scopes = (pattern for gate in rules.gates for pattern in gate.paths)
+    check_patterns(
+        (*rules.protect, *rules.allow, *rules.guard, *rules.public_api, *rules.setup_inputs, *scopes)
+    )
+    for text in (*rules.setup, *rules.copies, *rules.known_failures):
+        _require_text(text)
+    for path in (*rules.copies, *(gate.cwd for gate in rules.gates)):
+        if not path or path.startswith("/") or ".." in PurePosixPath(path).parts:
+            fix = "Give a path from the repository's root, such as `packages/web`."
+            raise UsageError("bad_path", f"{path!r} is not inside the repository.", fix)
+    for glob in (*rules.copies, *(gate.junit for gate in rules.gates if gate.junit)):
+        parts = PurePosixPath(glob).parts
+        if not parts or any("**" in part and part != "**" for part in parts):
+            fix = "Name a file or a folder. `*` matches within a name, and `**/` any folders."
+            raise UsageError("bad_path", f"{glob!r} is not a path or a glob.", fix)
+
+
+def _require_text(text: str) -> None:
+    if printable(text) != text:
+        raise UsageError("bad_text", f"`{printable(text)}` is not UTF-8 text.", "Write it in UTF-8.")
 
 
 def _gate(gate: str | Gate, *, hidden: bool = False) -> Gate:
@@ -89,6 +112,7 @@ def _gate(gate: str | Gate, *, hidden: bool = False) -> Gate:
         return gate
     if not gate.strip():
         raise UsageError("bad_gate", "A gate is empty.", "Give a command, such as `pytest -q`.")
+    _require_text(gate)
     return Gate(command=gate, hidden=hidden)
 
 
@@ -96,7 +120,7 @@ def _sandbox(
     project: Project, configured: SandboxSettings, options: ContractOptions, hidden_folder: Path | None
 ) -> SandboxSettings:
     def absolute(paths: Sequence[str]) -> tuple[str, ...]:
-        return tuple(os.path.normpath(project.root / Path(path).expanduser()) for path in paths)
+        return tuple(os.path.normpath(project.root / _expanded(path)) for path in paths)
 
     out_of_sight = [str(path) for path in (project.state_path, hidden_folder) if path]
     return SandboxSettings(
@@ -108,10 +132,14 @@ def _sandbox(
     )
 
 
+def _expanded(path: str) -> str:
+    return os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises for an unknown user
+
+
 def _hidden_folder(project: Project, settings: Settings, options: ContractOptions) -> Path | None:
     if not (given := options.hidden_files or settings.referee.hidden_files):
         return None
-    folder = ((Path.cwd() if options.hidden_files else project.root) / Path(given).expanduser()).resolve()
+    folder = ((Path.cwd() if options.hidden_files else project.root) / _expanded(given)).resolve()
     if not folder.is_dir() or (project.is_repo and folder.is_relative_to(project.root)):
         problem = (
             "is inside the repository, where workers would see it" if folder.is_dir() else "is not a folder"

@@ -20,6 +20,7 @@ from tiltyard.runs.state import Run
 Grouping = Literal["worker", "kind", "repo", "person", "day", "week", "month"]
 RESULTS = ("accepted_patch", "useful_question", "proof_bundle", "avoided_review", "correct_rejection")
 NO_WORKER = "(judging and planning)"
+TRIALS = "(trials)"
 _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 _PAGE = 500
 
@@ -113,7 +114,7 @@ def _amounts_by_worker(run: Run, row: RunRow) -> dict[str, defaultdict[str, floa
     }
     for key, call in finished_calls(run.events).items():
         scope, usd = key.partition("/")[0], call.usage.cost_usd
-        share = shares[workers.get(scope, NO_WORKER)]
+        share = shares[workers.get(scope, TRIALS if scope == "trial" else NO_WORKER)]
         share["usd"] += usd or 0.0
         share["unpriced"] += usd is None
         share["judging"] += (usd or 0.0) * scope.startswith("judge")

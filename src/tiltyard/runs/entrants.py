@@ -16,6 +16,7 @@ from tiltyard.runs.contracts import as_tuple
 from tiltyard.runs.options import RunOptions
 from tiltyard.runs.roster import resolve_workers
 from tiltyard.workers.detect import list_price
+from tiltyard.workspace.patterns import check_patterns
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ def find_entrants(
     task: str, project: Project, settings: Settings, options: RunOptions, *, is_text: bool
 ) -> Entrants:
     _check(options)
+    check_patterns(path for rule in settings.routing.kinds.values() for path in rule.paths)
+    check_patterns(settings.referee.public_api)
     profile = profile_task(
         task,
         settings.routing.kinds,

@@ -1,7 +1,5 @@
 """Recording what a person made of a run."""
 
-import math
-
 from tiltyard.errors import UsageError
 from tiltyard.ledger.run_lock import driving
 from tiltyard.ledger.store import Ledger
@@ -13,6 +11,8 @@ from tiltyard.runs.entrants import checked_kind
 from tiltyard.runs.entries import Feedback, Review
 from tiltyard.runs.state import Run
 from tiltyard.runs.teaching import append_and_teach
+
+MOST_MINUTES = 100_000
 
 
 def give_feedback(
@@ -27,9 +27,11 @@ def give_feedback(
     attempt: str | None = None,
 ) -> Run:
     """It concerns `attempt`, or else the one that was applied, or else the winner."""
-    if minutes is not None and not 0 <= minutes < math.inf:
+    if minutes is not None and not 0 <= minutes <= MOST_MINUTES:
         raise UsageError(
-            "bad_minutes", f"A review cannot take {minutes} minutes.", "Give a number from 0 up."
+            "bad_minutes",
+            f"A review cannot take {minutes} minutes.",
+            f"Give a number from 0 to {MOST_MINUTES:,}.",
         )
     is_about_work = review is not None or minutes is not None
     if not (is_about_work or question_helped is not None or kind):

@@ -1,20 +1,23 @@
 """From a task and options to a plan. All that can be refused is refused here, before anything is spent."""
 
 import math
+from pathlib import Path
 
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
 from tiltyard.errors import UsageError
 from tiltyard.executors.protocol import load_executor
 from tiltyard.records.base import printable
-from tiltyard.records.contract import Snapshot
+from tiltyard.records.contract import Contract, Snapshot
 from tiltyard.runs.bench_gate import with_bench_gate
-from tiltyard.runs.contracts import freeze_contract
+from tiltyard.runs.contracts import as_tuple, freeze_contract
 from tiltyard.runs.entrants import find_entrants
 from tiltyard.runs.entries import RunPlan
 from tiltyard.runs.judge_planning import plan_judge
 from tiltyard.runs.options import RunOptions
 from tiltyard.runs.roster import check_workers
+from tiltyard.workspace.git import Git
+from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.sandbox import working_bubblewrap
 from tiltyard.workspace.snapshot import head_commit, take_snapshot
 
@@ -41,6 +44,7 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
         project, settings, options, None if is_text else base or take_snapshot(project)
     )
     contract = contract.model_copy(update={"timeout": min(contract.timeout, options.deadline or math.inf)})
+    warnings += _idle_protection(contract, options)
     if options.bench:
         contract = with_bench_gate(contract, options.bench, options.bench_require, task)
     if options.tests_first and (is_text or not contract.visible_gates):
@@ -84,6 +88,20 @@ def settings_for(project: Project, options: RunOptions) -> tuple[Settings, list[
 def check_budget(budget: float | None) -> None:
     if budget is not None and not 0 <= budget < math.inf:
         raise UsageError("bad_budget", f"The budget is {budget}.", "Give dollars from 0 up.")
+
+
+def _idle_protection(contract: Contract, options: RunOptions) -> list[str]:
+    """A pattern that was mistyped, or written from a subfolder, would otherwise protect nothing in silence."""
+    if contract.base is None or not options.protect:
+        return []
+    paths = Git.private(Path(contract.base.store)).paths(
+        "ls-tree", "-r", "-z", "--name-only", contract.base.tree
+    )
+    return [
+        f"The protected {pattern} matches no file yet. Patterns start at the repository's root."
+        for pattern in contract.rules.protect[-len(as_tuple(options.protect)) :]
+        if not pattern.startswith("!") and not any(matches(path, [pattern]) for path in paths)
+    ]
 
 
 def _implies_text(project: Project, settings: Settings, options: RunOptions) -> bool:

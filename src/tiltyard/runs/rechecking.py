@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
 from tiltyard.errors import UsageError
 from tiltyard.records.runs import RunReopened
+from tiltyard.runs.contracts import check_rules
 from tiltyard.runs.deciding import decide
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
@@ -20,6 +21,7 @@ async def recheck(session: Session, *, allow: Sequence[str] = (), known_failures
     rules = plan.contract.rules
     amended = {"allow": (*rules.allow, *allow), "known_failures": (*rules.known_failures, *known_failures)}
     contract = plan.contract.model_copy(update={"rules": rules.model_copy(update=amended)})
+    check_rules(contract.rules)
     baseline, files = run.baseline, {}
     if known_failures:
         on_base = await session.execute(BaselineJob(contract=contract), "base")

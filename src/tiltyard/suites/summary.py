@@ -1,5 +1,6 @@
 """A batch's result: which worker is best on this repository, and at what price."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import median
@@ -94,11 +95,14 @@ def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
         every_worker=plan.template.tournament,
         decisions=Counter(task.decision or "unfinished" for task in tasks),
         known_cost_usd=spent_under(ledger, batch_id),
-        workers=tuple(
-            sorted(scores, key=lambda score: (-(score.rate or 0), score.usd_per_pass or 0, score.worker))
-        ),
+        workers=tuple(sorted(scores, key=_standing)),
         tasks=tuple(tasks),
     )
+
+
+def _standing(score: WorkerScore) -> tuple[float, float, str]:
+    """An unknown price is not the lowest."""
+    return -(score.rate or 0), math.inf if score.usd_per_pass is None else score.usd_per_pass, score.worker
 
 
 def _score(worker: str, made: Sequence[Row[Any]]) -> WorkerScore:

@@ -8,6 +8,7 @@ from tiltyard.errors import UsageError
 from tiltyard.records.base import Record, printable
 from tiltyard.tables.reader import Row, read_table
 from tiltyard.tables.text import Warn, ignore
+from tiltyard.workspace.patterns import check_patterns
 
 MOST_TASKS = 100_000
 _TEXT_COLUMNS = ("task", "prompt", "text", "description")
@@ -58,6 +59,7 @@ def task_from_row(row: Row, default_id: str = "") -> SuiteTask:
         raise row.error("The task is empty.", "Fill it in, or remove the row.")
     if (risk := row.text("risk").lower()) not in ("", "low", "normal", "high"):
         raise row.error(f"There is no risk level {risk!r}.", "Use low, normal or high.")
+    check_patterns((*row.items("protect"), *row.items("allow")))
     return SuiteTask(
         id=printable(row.text("id", "task_id") or default_id or str(row.line)),
         task=printable(text),

@@ -31,10 +31,10 @@ def write_changes(trees: Trees, repo: Path, current: str, target: str) -> None:
             raise NeedsPersonError("apply_refused", message, "Remove the cause, and apply again.") from error
 
 
-def refuse_uncommitted(repo: Path, paths: Sequence[str]) -> None:
-    """A commit of these paths must hold the patch and nothing else."""
-    user = Git.of_user(repo)
-    dirty = {entry[3:] for entry in user.paths("status", "--porcelain", "-z", "--no-renames", "-uall")}
+def refuse_uncommitted(repo: Path, paths: Sequence[str], edited: Sequence[str] | None = None) -> None:
+    """A commit of these paths must hold the patch and nothing else. `edited` stands in for git's status."""
+    status = ("status", "--porcelain", "-z", "--no-renames", "-uall")
+    dirty = {entry[3:] for entry in Git.of_user(repo).paths(*status)} if edited is None else set(edited)
     nested = {path for path in paths if any((repo / up / ".git").exists() for up in Path(path).parents[:-1])}
     if mixed := sorted(dirty.intersection(paths) | nested):
         raise NeedsPersonError(

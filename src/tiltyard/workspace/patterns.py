@@ -1,9 +1,12 @@
 """Gitignore-style path patterns, and the files that are never anyone's work."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
+
+from tiltyard.errors import UsageError
 
 DROPPINGS = (
     *("__pycache__/", "*.pyc", "*.egg-info/", ".eggs/", ".venv/", "node_modules/", ".pnpm-store/"),
@@ -17,6 +20,16 @@ EXCLUDE_DROPPINGS = tuple(f"--exclude={pattern}" for pattern in DROPPINGS)
 
 def matches(path: str, patterns: Iterable[str]) -> bool:
     return _compiled(tuple(patterns)).match_file(path)
+
+
+def check_patterns(patterns: Iterable[str]) -> None:
+    for pattern in patterns:
+        try:
+            pattern.encode()
+            _compiled((pattern,))
+        except (ValueError, re.error) as error:
+            fix = "Write it as in .gitignore, such as `tests/` or `*.sql`."
+            raise UsageError("bad_pattern", f"{pattern!r} is not a path pattern.", fix) from error
 
 
 @lru_cache(maxsize=64)

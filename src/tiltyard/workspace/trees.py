@@ -60,10 +60,12 @@ class Trees:
             raise PatchConflictError(error.stderr) from error
         return git.text("write-tree")
 
-    def contains(self, patch: bytes) -> bool:
-        """Whether the base already has all that the patch does."""
+    def contains(self, patch: bytes, *, tree: str | None = None) -> bool:
+        """Whether `tree`, by default the base, already has all that the patch does."""
         try:
-            self._staging(self.base.tree).run("apply", "--cached", "--check", "--reverse", stdin=patch)
+            self._staging(tree or self.base.tree).run(
+                "apply", "--cached", "--check", "--reverse", stdin=patch
+            )
         except GitError:
             return False
         return True
