@@ -96,3 +96,17 @@ def test_a_killed_trial_resumes_and_flags_the_call_that_was_cut_off(shell):
     assert shell.tiltyard(*command).code == -9
     resumed = shell.tiltyard(*command).json
     assert (resumed["ran"], resumed["interrupted"], Path("calls.log").read_text()) == (2, 1, "aabbb")
+
+
+def test_a_trial_counts_in_the_costs_and_the_monthly_cap_and_is_resumed_by_its_run_id(shell):
+    write("cases.csv", [{"case_id": name, "input": "Why?"} for name in "ab"])
+    write("variant.py", "def answer(case):\n    return {'output': 'Because.', 'cost_usd': 1}\n")
+    variants = [f"--{side}=python:variant.py:answer" for side in ("champion", "challenger")]
+    command = ("trial", "cases.csv", *variants, "--concurrency", 1, "--json")
+    stopped = shell.tiltyard(*command, "--budget", 1)
+    resumed = shell.tiltyard("resume", stopped.json["run_id"], "--budget", 9, "--json")
+    assert (stopped.code, resumed.code, resumed.json["ran"]) == (4, 0, 3)
+    assert resumed.json["run_id"] == stopped.json["run_id"]
+    write("tiltyard.toml", "[routing]\nmonthly_cap = 5\n")
+    assert shell.tiltyard(*command, "--output", "second", "--trust").json["pending"] == 3
+    assert shell.tiltyard("costs", "--json").json["total"]["cost_usd"] == 5

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tiltyard.cli import options as flags
-from tiltyard.cli.output import RELEASE_PANEL, JsonOption, TrustOption, finish, warn
+from tiltyard.cli.output import RELEASE_PANEL, JsonOption, LedgerOption, TrustOption, finish, warn
 from tiltyard.cli.release_options import (
     ChallengerOption,
     ChampionOption,
@@ -23,6 +23,7 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=RELEASE_PANEL)
 def trial(
+    context: typer.Context,
     suite: Annotated[Path, typer.Argument(help="A suite, or a table of text cases or mined tasks.")],
     champion: Annotated[
         str | None, typer.Option(metavar="SPEC", help="A worker, or python:FILE.py:NAME.")
@@ -48,11 +49,13 @@ def trial(
     concurrency: flags.ConcurrencyOption = None,
     no_sandbox: flags.NoSandboxOption = False,
     executor: flags.ExecutorOption = None,
+    ledger: LedgerOption = None,
     trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run a champion and a challenger on the same frozen cases, and store what each did."""
     from tiltyard.blocking import run_blocking
+    from tiltyard.cli.modes.trial import account_for
     from tiltyard.cli.views.progress_bar import progress_bar
     from tiltyard.cli.views.trial import show_trial
     from tiltyard.config.project import Project
@@ -71,22 +74,26 @@ def trial(
         executor=executor,
         trust=trust,
     )
-    plan, defaults = plan_trial(suite, project, options, warn), project.settings(trust=trust).run
+    plan, settings = plan_trial(suite, project, options, warn), project.settings(trust=trust)
     folder = output or project.open_state() / "trials" / f"{suite.stem}-{fingerprint(plan.manifest())[:8]}"
     pace = Pace(
-        concurrency=concurrency or defaults.concurrency,
-        budget_usd=defaults.budget if budget is None else budget,
+        concurrency=concurrency or settings.run.concurrency,
+        budget_usd=settings.run.budget if budget is None else budget,
         retry_errors=retry,
         reuse_champion=reuse_champion,
     )
-    with progress_bar("attempts") as on_progress:
-        summary = run_blocking(run_trial(plan, folder, pace, on_progress))
+    with (
+        account_for(context, "trial", f"Trial of {suite}", folder, settings.routing.monthly_cap) as account,
+        progress_bar("attempts") as on_progress,
+    ):
+        summary = run_blocking(run_trial(plan, folder, pace, on_progress, account))
     show_trial(summary, plan.policy_path, as_json)
     finish(Exit.NEEDS_PERSON if summary.pending else Exit.INVALID if summary.errored else Exit.YES)
 
 
 @app.command(rich_help_panel=RELEASE_PANEL)
 def judge(
+    context: typer.Context,
     files: ResultFiles,
     spec: Annotated[
         str | None, typer.Option("--judge", metavar="SPEC", help="Default: the configured judge.")
@@ -106,11 +113,13 @@ def judge(
     fields: FieldsOption = None,
     budget: flags.BudgetOption = None,
     concurrency: flags.ConcurrencyOption = None,
+    ledger: LedgerOption = None,
     trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Have a model compare stored outputs blind, and write its preferences to a new file."""
     from tiltyard.blocking import run_blocking
+    from tiltyard.cli.modes.trial import account_for
     from tiltyard.cli.views.progress_bar import progress_bar
     from tiltyard.cli.views.trial import show_sitting
     from tiltyard.config.project import Project
@@ -138,8 +147,14 @@ def judge(
     panel.judge.check()
     cases, (fresh, latest) = Cases(load_results(files, rules, how)), next_preferences(files)
     limit = settings.run.budget if budget is None else budget
-    with progress_bar("pairs") as on_progress:
-        sitting = run_blocking(sit(cases, panel, output or fresh, previous or latest, limit, on_progress))
+    output, previous = output or fresh, previous or latest
+    with (
+        account_for(
+            context, "judge", f"Judging of {files[-1]}", output, settings.routing.monthly_cap
+        ) as account,
+        progress_bar("pairs") as on_progress,
+    ):
+        sitting = run_blocking(sit(cases, panel, output, previous, limit, on_progress, account))
     show_sitting(
         sitting, evidence_arguments(files, policy or Path("POLICY"), [Path(sitting.path)], how), as_json
     )

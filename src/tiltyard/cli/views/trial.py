@@ -28,7 +28,7 @@ def show_trial(summary: "TrialSummary", policy: Path | None, as_json: bool) -> N
     if summary.errored:
         say(f"{counted(summary.errored, 'attempt')} errored. Add --retry to run them again.", "yellow")
     if summary.pending:
-        say(f"The budget stopped {counted(summary.pending, 'attempt')}. Raise --budget to go on.", "yellow")
+        say(f"The budget stopped {counted(summary.pending, 'attempt')}. Raise it to go on.", "yellow")
     elif not summary.ran:
         say("This trial was already finished. Name a new --output for fresh outputs.")
     folder = shlex.quote(summary.folder)

@@ -63,20 +63,20 @@ class TrialFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def require_room(self) -> None:
+    def require_room(self, manifest: Mapping[str, Any]) -> None:
+        """The folder must be free, or hold this same trial."""
         names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else set()
         if names - {JOURNAL_FILE} and MANIFEST_FILE not in names:
             raise UsageError("not_a_trial", f"{self.path} holds other files.", "Name a new or empty folder.")
+        if MANIFEST_FILE in names:
+            self._require_same(manifest)
 
     def claim(self, manifest: Mapping[str, Any]) -> None:
         """Starts a trial here, or confirms that the one here is the same."""
         path = self.path / MANIFEST_FILE
         if not path.exists():
             write_file(path, json.dumps(manifest, indent=2) + "\n")
-        stored = json.loads(path.read_bytes())
-        if changed := [name for name in manifest if stored.get(name) != manifest[name]]:
-            message = f"{self.path} holds a trial with other {' and '.join(changed)}."
-            raise UsageError("trial_changed", message, "A trial is frozen once begun. Name a new --output.")
+        self._require_same(manifest)
         for side in SIDES:
             (self.path / "artifacts" / side).mkdir(parents=True, exist_ok=True)
 
@@ -97,6 +97,12 @@ class TrialFolder:
 
     def write_results(self, artifacts: Iterable[Artifact]) -> None:
         write_file(self.path / RESULTS_FILE, "".join(artifact.to_json() + "\n" for artifact in artifacts))
+
+    def _require_same(self, manifest: Mapping[str, Any]) -> None:
+        stored = json.loads((self.path / MANIFEST_FILE).read_bytes())
+        if changed := [name for name in manifest if stored.get(name) != manifest[name]]:
+            message = f"{self.path} holds a trial with other {' and '.join(changed)}."
+            raise UsageError("trial_changed", message, "A trial is frozen once begun. Name a new --output.")
 
 
 def _read(path: Path) -> Artifact:

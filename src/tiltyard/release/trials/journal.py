@@ -1,7 +1,8 @@
-"""A journal of paid calls in one file, so that a trial's folder can be resumed with no ledger."""
+"""A journal of paid calls in one file, so that a trial's folder can be resumed anywhere."""
 
 import fcntl
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,16 +11,22 @@ from typing import BinaryIO
 
 from tiltyard.attempts.work import WORK_KEY, Work
 from tiltyard.errors import UsageError
+from tiltyard.ledger.journal import Budget
 from tiltyard.records.journal import BudgetExhaustedError
 from tiltyard.records.usage import Usage, dollars
 from tiltyard.release.redaction import Redactor
+from tiltyard.release.trials.account import Account
+
+_RUN_KEY = "run"
 
 
 class FileJournal:
-    def __init__(self, file: BinaryIO, redactor: Redactor, budget_usd: float | None) -> None:
-        self._file, self._redactor, self._budget_usd = file, redactor, budget_usd
+    def __init__(
+        self, file: BinaryIO, redactor: Redactor, budget_usd: float | None, account: Account | None
+    ) -> None:
+        self._file, self._redactor, self._account = file, redactor, account
         self._results: dict[str, str] = {}
-        self.spent_usd = 0.0
+        self._budgets = [Budget("budget", math.inf if budget_usd is None else budget_usd)]
         self.begun_earlier: set[str] = set()
         """Calls of an earlier process that left no result here."""
         file.seek(0)
@@ -27,12 +34,15 @@ class FileJournal:
             with suppress(ValueError):  # a line that a crash cut short
                 self._replay(**json.loads(line))
         file.write(b"\n" if file.tell() else b"")
+        if account:
+            self._budgets += account.open(self._results.get(_RUN_KEY))
+            self._write(key=_RUN_KEY, result=account.run_id)
 
     async def begin(self, key: str) -> str | None:
         if key in self._results:
             return self._results[key]
-        if self._budget_usd is not None and self.spent_usd >= self._budget_usd - 1e-9:
-            raise BudgetExhaustedError(f"the budget of {dollars(self._budget_usd)} is spent")
+        if spent := next((budget for budget in self._budgets if budget.exhausted), None):
+            raise BudgetExhaustedError(f"the {spent.name} of {dollars(spent.limit_usd)} is spent")
         self._write(key=key)
         return None
 
@@ -40,7 +50,7 @@ class FileJournal:
         """A result that holds a redacted pattern is not stored: redacting it would change what is checked."""
         self._write(key=key, result=result if self._is_clean(key, result) else None, cost_usd=usage.cost_usd)
         os.fsync(self._file.fileno())
-        self.spent_usd += usage.cost_usd or 0.0
+        self._spend(key, usage)
 
     async def note(self, key: str, text: str) -> None:
         pass
@@ -48,10 +58,16 @@ class FileJournal:
     def charge(self, key: str, cost_usd: float) -> None:
         """For a call whose result is kept elsewhere."""
         self._write(key=key, cost_usd=cost_usd)
-        self.spent_usd += cost_usd
+        self._spend(key, Usage(calls=1, cost_usd=cost_usd))
+
+    def _spend(self, key: str, usage: Usage) -> None:
+        for budget in self._budgets:
+            budget.spent_usd += usage.cost_usd or 0.0
+        if self._account:
+            self._account.charge(key, usage)
 
     def _replay(self, key: str, result: str | None = None, cost_usd: float | None = None) -> None:
-        self.spent_usd += cost_usd or 0.0
+        self._budgets[0].spent_usd += cost_usd or 0.0
         if result is None:
             self.begun_earlier.add(key)
         else:
@@ -70,7 +86,9 @@ class FileJournal:
 
 
 @contextmanager
-def open_journal(path: Path, redactor: Redactor, budget_usd: float | None = None) -> Iterator[FileJournal]:
+def open_journal(
+    path: Path, redactor: Redactor, budget_usd: float | None = None, account: Account | None = None
+) -> Iterator[FileJournal]:
     """Refuses while another process has it open."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -84,4 +102,4 @@ def open_journal(path: Path, redactor: Redactor, budget_usd: float | None = None
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError("busy", f"Another process is writing {path}.", "Wait for it to end.") from None
-        yield FileJournal(file, redactor, budget_usd)
+        yield FileJournal(file, redactor, budget_usd, account)

@@ -12,6 +12,7 @@ from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.journal import BudgetExhaustedError
 from tiltyard.release.checks.subject import Subject
 from tiltyard.release.terms import SIDES
+from tiltyard.release.trials.account import Account
 from tiltyard.release.trials.answers import Answer, Answerer
 from tiltyard.release.trials.folder import JOURNAL_FILE, Artifact, Slot, TrialFolder
 from tiltyard.release.trials.journal import open_journal
@@ -32,6 +33,7 @@ class Pace:
 
 
 class TrialSummary(Record):
+    run_id: str | None
     folder: str
     cases: int
     results: int
@@ -46,11 +48,15 @@ class TrialSummary(Record):
 
 
 async def run_trial(
-    plan: TrialPlan, path: Path, pace: Pace, on_progress: OnProgress = lambda *_: None
+    plan: TrialPlan,
+    path: Path,
+    pace: Pace,
+    on_progress: OnProgress = lambda *_: None,
+    account: Account | None = None,
 ) -> TrialSummary:
     folder = TrialFolder(path)
-    folder.require_room()
-    with open_journal(path / JOURNAL_FILE, plan.redactor, pace.budget_usd) as journal:
+    folder.require_room(plan.manifest())
+    with open_journal(path / JOURNAL_FILE, plan.redactor, pace.budget_usd, account) as journal:
         folder.claim(plan.manifest())
         blanks, done = dict(_blanks(plan)), folder.stored()
         for artifact in _reusable(pace.reuse_champion, blanks, done):
@@ -81,7 +87,8 @@ async def run_trial(
             folder.write_results((blanks | done).values())
     begun = {key.partition("/")[0] for key in journal.begun_earlier}
     costs = [artifact.cost_usd for artifact in done.values() if not artifact.reused]
-    return TrialSummary(
+    summary = TrialSummary(
+        run_id=account.run_id if account else None,
         folder=str(path),
         cases=len(cases),
         results=len(done),
@@ -92,6 +99,10 @@ async def run_trial(
         interrupted=sum(keys[slot] in begun for slot in ran),
         cost_usd=None if None in costs else sum(filter(None, costs)),
     )
+    if account:
+        reason = f"{len(done):,} of {len(blanks):,} results are in {path}; {summary.errored:,} errored."
+        account.close(reason, pending=bool(summary.pending), invalid=bool(summary.errored))
+    return summary
 
 
 def _blanks(plan: TrialPlan) -> Iterator[tuple[Slot, Artifact]]:

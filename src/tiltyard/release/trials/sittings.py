@@ -18,6 +18,7 @@ from tiltyard.release.gate.record import JudgeQuality
 from tiltyard.release.reports.drift import drift_headline, drift_sections
 from tiltyard.release.reports.markdown import document
 from tiltyard.release.terms import Decision
+from tiltyard.release.trials.account import Account
 from tiltyard.release.trials.journal import open_journal
 from tiltyard.release.trials.judging import Panel
 from tiltyard.release.trials.pairs import stored_pairs
@@ -56,6 +57,7 @@ async def sit(
     previous: Path | None = None,
     budget_usd: float | None = None,
     on_progress: Callable[[int, int], object] = lambda *_: None,
+    account: Account | None = None,
 ) -> Sitting:
     bridge_path = output.with_suffix(".bridge.md") if previous else None
     if taken := next((path for path in (output, bridge_path) if path and path.exists()), None):
@@ -68,13 +70,18 @@ async def sit(
             "no_outputs", message, "Add an output column, or map one with --field output=COLUMN."
         )
     earlier = previous and preference_batch(load_preferences([previous]))
-    with open_journal(output.with_suffix(".journal.jsonl"), panel.redactor, budget_usd) as journal:
+    with open_journal(output.with_suffix(".journal.jsonl"), panel.redactor, budget_usd, account) as journal:
         try:
             judgements = await panel.judge_all(pairs, journal, on_progress)
         except BudgetExhaustedError as error:
+            if account:
+                account.close(f"Judging stopped: {error}.", pending=True)
             fix = "Run it again with a larger --budget. Finished calls are kept."
             raise NeedsPersonError("budget", f"Judging stopped: {error}.", fix) from None
         write_file(output, preferences_csv(judgement.vote for judgement in judgements))
+    invalid = sum(judgement.invalid for judgement in judgements)
+    if account:
+        account.close(f"The preferences are in {output}.", invalid=bool(invalid))
     written = load_preferences([output])
     bridge = drift(earlier, preference_batch(written)) if earlier else None
     if bridge and bridge_path:
@@ -90,7 +97,7 @@ async def sit(
             **Counter(map(settle, written.votes.values())),
         },
         skipped=int(cases.present.sum()) - len(pairs),
-        invalid=sum(judgement.invalid for judgement in judgements),
+        invalid=invalid,
         judging=judge_quality(written),
         cost_usd=total_usage(judgement.usage for judgement in judgements).cost_usd,
         bridge_path=bridge_path and str(bridge_path),
