@@ -144,3 +144,18 @@ def test_a_drafted_policy_loads_narrows_slices_and_lists_shared_failures():
     assert [(shared.case_id, shared.check) for shared in draft.shared_failures] == [("b", "safe")]
     found = compare(gather([results], write("draft.yaml", draft.text)))
     assert (blockers(found), found.invalid) == ([("b", "safe")], ())
+
+
+def test_two_spellings_of_one_json_key_cannot_hide_a_violation():
+    rows = pair("a")
+    rows[1] |= {"piiSafe": False, "pii_safe": True}
+    with pytest.raises(UsageError, match="pii_safe' twice"):
+        compared(write("results.json", rows), blocking_checks=["pii_safe"])
+
+
+def test_a_row_that_timed_out_is_missing_evidence_whatever_its_checks_say():
+    assert compared(pair("a", status=("ok", "Timeout"))).verdict == "invalid"
+
+
+def test_a_check_that_a_case_requires_needs_no_prefix():
+    assert blockers(compared(pair("a", required_checks="polite", polite=("yes", "no")))) == [("a", "polite")]

@@ -23,7 +23,7 @@ _STYLES = {"promote": "bold green", "hold": "bold yellow", "block": "bold red", 
 def show_comparison(comparison: Comparison, arguments: str, as_json: bool) -> None:
     """`arguments` name the evidence, for the next command."""
     if as_json:
-        sys.stdout.buffer.write(comparison.model_dump_json(indent=2).encode() + b"\n")
+        sys.stdout.write(comparison.model_dump_json(indent=2, ensure_ascii=True) + "\n")
         return
     say(sections.headline(comparison), _STYLES[comparison.verdict])
     show_sections(part.shortened() for part in sections.report(comparison))

@@ -16,7 +16,9 @@ NUMBERS = ("latency_ms", "cost_usd", "score")
 COLUMNS = (*LABELS, *TEXTS, *NUMBERS)
 
 ALIASES = {"caseid": "case_id", "fixtureversion": "fixture_version", "slices": "slice", "epoch": "repeat"}
-ERROR_STATUSES = frozenset({"error", "errored"})
+ERROR_STATUSES = frozenset(
+    {"error", "errored", "timeout", "timed out", "timed_out", "crashed", "aborted", "cancelled"}
+)
 
 _OUTCOME_WORDS = {
     Outcome.PASS: {"pass", "passed", "ok", "\u2713", "\u2705", *TRUE_WORDS},

@@ -11,7 +11,7 @@ from tiltyard.release.evidence import vocabulary
 from tiltyard.release.importers.source import Columns
 from tiltyard.release.policy.model import Policy
 from tiltyard.tables.cells import cell_text, name_key
-from tiltyard.tables.reader import merged, missing_column
+from tiltyard.tables.reader import merged, missing_column, split_items
 
 _GROUPS = ("check.", "reason.", "owner.", "event.", "checker.", "slice.", "variant.")
 _VARIABLES = "variables"
@@ -45,6 +45,8 @@ class FieldMapper:
             self._checks |= {
                 name for name in columns if name not in self._seen and _is_check(name, columns[name])
             }
+        for cell in set(columns.get("required_checks", ())):
+            self._checks |= set(map(name_key, split_items(cell))) - set(vocabulary.COLUMNS)
         self._seen |= dict.fromkeys(columns)
         remaining, mapped = dict(columns), {}
         for target, source in self._fields.items():

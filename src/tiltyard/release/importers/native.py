@@ -39,7 +39,12 @@ def _flat_rows(path: Path, records: Iterable[tuple[int, Any]]) -> Iterator[tuple
             raise UsageError("not_a_record", f"{path}:{line} is not an object.", "Write each result as one.")
         row: FlatRow = {}
         for key, value in record.items():
-            _add_field(row, name_key(str(key)), value)
+            name = name_key(str(key))
+            earlier = row.get(name)
+            _add_field(row, name, value)
+            if earlier and earlier != row[name]:
+                message = f"{path}:{line} gives {name!r} twice, with different values."
+                raise UsageError("repeated_column", message, "Remove one of its two spellings.")
         yield line, row
 
 
@@ -66,6 +71,7 @@ def _add_field(row: FlatRow, name: str, value: Any) -> None:
 
 def _add_outcome(row: FlatRow, check: str, value: Any) -> None:
     if isinstance(value, Mapping):
+        value = {name_key(str(key)): part for key, part in value.items()}
         outcome = next((value[key] for key in _OUTCOME_KEYS if key in value), None)
         add_check(row, check, cell_text(outcome), value.get("reason"))
         row |= {f"{part}.{name_key(check)}": cell_text(value[part]) for part in _DETAILS if part in value}
