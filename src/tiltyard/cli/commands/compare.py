@@ -1,6 +1,5 @@
 """`tiltyard compare` and `approve`: the release verdict, and a person's release of a hold."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -77,7 +76,7 @@ def compare(
         (markdown, markdown_report.pull_request),
         (packet, markdown_report.cutover_packet),
         (junit, junit_report.junit_xml),
-        (html, partial(view.html_report, evidence=evidence)),
+        (html, lambda comparison: view.html_report(comparison, evidence)),
     ]
     view.write_reports(result, reports, inputs=[*files, policy, *(preferences or ())])
     view.keep_in_ledger(result, ledger)
