@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tests.support.processes import processes_with, wait_until
 from tests.support.provider import ScriptedProvider
-from tests.support.provider_script import Say
+from tests.support.provider_script import Call, Say
 from tests.support.repos import FIX, QUICK_GATE, WRONG, Repo
 from tests.support.shell import Shell
 from tiltyard.ledger.integrity import stored_artifacts, verify_ledger
@@ -95,7 +95,9 @@ class Trial:
 
     def _reply(self, request):
         self.requests.append((request.model, request.text))
-        return Say(f"reply-{len(self.requests) - 1}", delay=0.05)
+        edits = (Call("edit", {"path": "calc.py", "old": "a - b", "new": "a + b"}),)
+        calls = edits if request.tools and not request.tool_results else ()
+        return Say(f"reply-{len(self.requests) - 1}", calls=calls, delay=0.05)
 
     def _worker(self, name, action):
         caller = f"{sys.executable} -S {self.shell.home}/caller.py"
