@@ -1,12 +1,15 @@
 """`tiltyard measure`: is one command, or one git revision, really faster than another?"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tiltyard.cli import bench_options as bench
-from tiltyard.cli import options as flags
-from tiltyard.cli.output import MEASURE_PANEL, JsonOption, TrustOption, finish, print_json, progress, say_next
+from tiltyard.cli.flag_groups import bench_flags, checkout_flags, with_flags
+from tiltyard.cli.output import MEASURE_PANEL, JsonOption, finish, print_json, progress, say_next
+
+if TYPE_CHECKING:
+    from tiltyard.measuring.terms import BenchOptions
+    from tiltyard.runs.options import RunOptions
 
 app = typer.Typer()
 
@@ -17,24 +20,13 @@ _NEXT = {
 
 
 @app.command(rich_help_panel=MEASURE_PANEL)
+@with_flags(options=checkout_flags, terms=bench_flags)
 def measure(
     baseline: Annotated[str, typer.Argument(help="A command; with --bench, a git revision.")],
     candidate: Annotated[str, typer.Argument(help="Likewise. As a revision, `.` is the working files.")],
-    commands: bench.BenchOption = None,
-    metric: bench.MetricOption = None,
-    min_effect: bench.MinEffectOption = 0.02,
-    guardrails: bench.GuardrailOption = None,
-    build: bench.BuildOption = None,
-    warmup: bench.WarmupOption = 1,
-    seconds: bench.BenchSecondsOption = 600,
+    options: "RunOptions",
+    terms: "BenchOptions",
     seed: Annotated[int, typer.Option(help="For the order within each pair.")] = 0,
-    setup: flags.SetupOption = None,
-    copies: flags.CopyOption = None,
-    protect: flags.ProtectOption = None,
-    allow: flags.AllowOption = None,
-    no_sandbox: flags.NoSandboxOption = False,
-    executor: flags.ExecutorOption = None,
-    trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Compare two commands or two git revisions, in a way that a noisy host cannot fool."""
@@ -43,35 +35,15 @@ def measure(
     from tiltyard.cli.views.measurement import SpokenJournal, show_measurement
     from tiltyard.errors import UsageError
     from tiltyard.measuring.library import measure_subjects
-    from tiltyard.measuring.terms import BenchOptions
 
-    terms = BenchOptions(
-        commands=commands or (),
-        metric=metric,
-        min_effect=min_effect,
-        guardrails=guardrails or (),
-        build=build or (),
-        warmup=warmup,
-        seconds=seconds,
-    )
-    if commands:
+    if terms.commands:
         from tiltyard.config.project import Project
         from tiltyard.optimize.revisions import measure_revisions
-        from tiltyard.runs.options import RunOptions
 
-        options = RunOptions(
-            setup=setup or (),
-            copies=copies or (),
-            protect=protect or (),
-            allow=allow or (),
-            sandbox=not no_sandbox,
-            executor=executor,
-            trust=trust,
-        )
         work = measure_revisions(
             Project.find(), (baseline, candidate), terms, options, SpokenJournal(), seed=seed
         )
-    elif build or setup or copies or protect or allow or executor:
+    elif any((terms.build, options.setup, options.copies, options.protect, options.allow, options.executor)):
         fix = "To compare git revisions, say what to run in each with --bench CMD."
         raise UsageError(
             "no_benchmark", "Two commands run here as they are, with no checkouts to prepare.", fix

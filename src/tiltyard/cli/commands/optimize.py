@@ -1,12 +1,17 @@
 """`tiltyard optimize`: rounds of attempts at a speed-up, of which only the real ones are kept."""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tiltyard.cli import bench_options as bench
 from tiltyard.cli import options as flags
-from tiltyard.cli.output import MEASURE_PANEL, JsonOption, LedgerOption, TrustOption, finish
+from tiltyard.cli.flag_groups import attempt_flags, bench_flags, with_flags
+from tiltyard.cli.output import MEASURE_PANEL, JsonOption, LedgerOption, finish
+
+if TYPE_CHECKING:
+    from tiltyard.measuring.terms import BenchOptions
+    from tiltyard.runs.options import RunOptions
 
 app = typer.Typer()
 
@@ -16,10 +21,11 @@ def _loop_option(flag: str, metavar: str, meaning: str) -> object:
 
 
 @app.command(rich_help_panel=MEASURE_PANEL)
+@with_flags(options=attempt_flags, terms=bench_flags)
 def optimize(
     goal: Annotated[str, typer.Argument(help="What should get faster, or smaller.")],
-    commands: bench.BenchOption = None,
-    workers: flags.WorkerOption = None,
+    options: "RunOptions",
+    terms: "BenchOptions",
     strategy: Annotated[
         str, _loop_option("--strategy", "NAME", "assigned, solo or market; `a,b` compares them.")
     ] = "assigned",
@@ -43,64 +49,17 @@ def optimize(
     pivot_overlap: Annotated[
         float | None, _loop_option("--pivot-overlap", "SHARE", "In a market, order a pivot at this overlap.")
     ] = None,
-    metric: bench.MetricOption = None,
-    min_effect: bench.MinEffectOption = 0.02,
-    guardrails: bench.GuardrailOption = None,
-    build: bench.BuildOption = None,
-    warmup: bench.WarmupOption = 1,
-    seconds: bench.BenchSecondsOption = 600,
-    budget: flags.BudgetOption = None,
-    timeout: flags.TimeoutOption = None,
-    concurrency: flags.ConcurrencyOption = None,
-    gates: flags.GateOption = None,
-    hidden_gates: flags.HiddenGateOption = None,
-    hidden_files: flags.HiddenFilesOption = None,
-    setup: flags.SetupOption = None,
-    copies: flags.CopyOption = None,
-    protect: flags.ProtectOption = None,
-    allow: flags.AllowOption = None,
-    known_failures: flags.KnownFailureOption = None,
-    no_sandbox: flags.NoSandboxOption = False,
-    executor: flags.ExecutorOption = None,
     ledger: LedgerOption = None,
-    trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Have workers make a benchmark faster, and keep only what the referee can measure."""
     from tiltyard.cli.modes.optimize import print_optimization, start
     from tiltyard.config.project import Project
-    from tiltyard.measuring.terms import BenchOptions
     from tiltyard.optimize.planning import CampaignOptions, plan_optimization
-    from tiltyard.runs.options import RunOptions
 
-    options = RunOptions(
-        workers=workers or (),
-        attempts=attempts,
-        budget=budget,
-        timeout=timeout,
-        concurrency=concurrency,
-        gates=gates or (),
-        hidden_gates=hidden_gates or (),
-        hidden_files=hidden_files,
-        setup=setup or (),
-        copies=copies or (),
-        protect=protect or (),
-        allow=allow or (),
-        known_failures=known_failures or (),
-        sandbox=not no_sandbox,
-        executor=executor,
-        trust=trust,
-    )
+    options = replace(options, attempts=attempts)
     wanted = CampaignOptions(
-        bench=BenchOptions(
-            commands=commands or (),
-            metric=metric,
-            min_effect=min_effect,
-            guardrails=guardrails or (),
-            build=build or (),
-            warmup=warmup,
-            seconds=seconds,
-        ),
+        bench=terms,
         strategies=[strategy],
         ideas=ideas or (),
         planner=planner,

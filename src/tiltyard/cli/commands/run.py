@@ -1,21 +1,29 @@
 """`tiltyard run`: the main job."""
 
 import sys
-from typing import Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tiltyard.cli import bench_options as bench
 from tiltyard.cli import options as flags
-from tiltyard.cli.output import RUN_PANEL, JsonOption, LedgerOption, TrustOption
+from tiltyard.cli.flag_groups import attempt_flags, bench_flags, with_flags
+from tiltyard.cli.output import RUN_PANEL, JsonOption, LedgerOption
+
+if TYPE_CHECKING:
+    from tiltyard.measuring.terms import BenchOptions
+    from tiltyard.runs.options import RunOptions
 
 app = typer.Typer()
 
 
 @app.command(rich_help_panel=RUN_PANEL)
+@with_flags(options=attempt_flags, terms=bench_flags)
 def run(
     task: Annotated[str, typer.Argument(help="What is wanted. `-` reads it from stdin.")],
-    workers: flags.WorkerOption = None,
+    options: "RunOptions",
+    terms: "BenchOptions",
     tournament: Annotated[bool, typer.Option("--tournament", help="Race every worker.")] = False,
     attempts: Annotated[
         int | None, typer.Option(metavar="N", help="Race this many attempts, with the workers in rotation.")
@@ -41,51 +49,22 @@ def run(
             "--tests-first", help="Have failing tests written, for you to approve, before any solution."
         ),
     ] = False,
-    budget: flags.BudgetOption = None,
-    timeout: flags.TimeoutOption = None,
-    concurrency: flags.ConcurrencyOption = None,
-    gates: flags.GateOption = None,
-    hidden_gates: flags.HiddenGateOption = None,
-    hidden_files: flags.HiddenFilesOption = None,
-    setup: flags.SetupOption = None,
-    copies: flags.CopyOption = None,
-    protect: flags.ProtectOption = None,
-    allow: flags.AllowOption = None,
-    known_failures: flags.KnownFailureOption = None,
-    benchmarks: bench.BenchOption = None,
     bench_require: bench.RequireOption = "faster",
-    metric: bench.MetricOption = None,
-    min_effect: bench.MinEffectOption = 0.02,
-    guardrails: bench.GuardrailOption = None,
-    build: bench.BuildOption = None,
-    bench_seconds: bench.BenchSecondsOption = 600,
-    no_sandbox: flags.NoSandboxOption = False,
     apply: Annotated[bool, typer.Option("--apply", help="Apply the winner to the checkout.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Run the gates on the base, and stop before any worker.")
     ] = False,
-    executor: flags.ExecutorOption = None,
     ledger: LedgerOption = None,
-    trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Give a task to workers, and let the referee admit one result. Your checkout is not touched."""
     from tiltyard.cli.starting import start_run
     from tiltyard.config.project import Project
     from tiltyard.measuring.terms import BenchOptions
-    from tiltyard.runs.options import RunOptions
     from tiltyard.runs.planning import plan_run
 
-    terms = BenchOptions(
-        commands=benchmarks or (),
-        metric=metric,
-        min_effect=min_effect,
-        guardrails=guardrails or (),
-        build=build or (),
-        seconds=bench_seconds,
-    )
-    options = RunOptions(
-        workers=workers or (),
+    options = replace(
+        options,
         tournament=tournament,
         attempts=attempts,
         kind=kind,
@@ -102,22 +81,8 @@ def run(
         max_judge_calls=max_judge_calls,
         judge_concurrency=judge_concurrency,
         tests_first=tests_first,
-        budget=budget,
-        timeout=timeout,
-        concurrency=concurrency,
-        gates=gates or (),
-        hidden_gates=hidden_gates or (),
-        hidden_files=hidden_files,
-        setup=setup or (),
-        copies=copies or (),
-        protect=protect or (),
-        allow=allow or (),
-        known_failures=known_failures or (),
         bench=terms if terms != BenchOptions() else None,
         bench_require=bench_require,
-        sandbox=not no_sandbox,
-        executor=executor,
-        trust=trust,
     )
     project = Project.find()
     plan = plan_run(sys.stdin.read() if task == "-" else task, project, options)

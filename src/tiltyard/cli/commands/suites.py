@@ -1,12 +1,17 @@
 """Commands that start the router warm: `mine` and `batch`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tiltyard.cli import options as flags
+from tiltyard.cli.flag_groups import attempt_flags, with_flags
 from tiltyard.cli.output import ROUTE_PANEL, JsonOption, LedgerOption, TrustOption
+
+if TYPE_CHECKING:
+    from tiltyard.runs.options import RunOptions
 
 app = typer.Typer()
 
@@ -57,9 +62,10 @@ def mine(
 
 
 @app.command(rich_help_panel=ROUTE_PANEL)
+@with_flags(options=attempt_flags)
 def batch(
     file: Annotated[Path, typer.Argument(help="Tasks, as JSON Lines, CSV or YAML.")],
-    workers: flags.WorkerOption = None,
+    options: "RunOptions",
     every_worker: Annotated[
         bool, typer.Option("--every-worker", "--tournament", help="Give each task to every worker.")
     ] = False,
@@ -69,43 +75,13 @@ def batch(
     judge: Annotated[
         str | None, typer.Option(metavar="SPEC", help="Who ranks the attempts that pass.")
     ] = None,
-    budget: flags.BudgetOption = None,
-    timeout: flags.TimeoutOption = None,
-    concurrency: flags.ConcurrencyOption = None,
-    gates: flags.GateOption = None,
-    setup: flags.SetupOption = None,
-    copies: flags.CopyOption = None,
-    protect: flags.ProtectOption = None,
-    allow: flags.AllowOption = None,
-    no_sandbox: flags.NoSandboxOption = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop after the price estimate.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask after the estimate.")] = False,
-    executor: flags.ExecutorOption = None,
     ledger: LedgerOption = None,
-    trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run a file of tasks, and see which worker is best on this repository and at what price."""
     from tiltyard.cli.modes.batch import start
-    from tiltyard.runs.options import RunOptions
 
-    options = RunOptions(
-        workers=workers or (),
-        tournament=every_worker,
-        kind=kind,
-        worth=worth,
-        text=text,
-        judge=judge,
-        budget=budget,
-        timeout=timeout,
-        concurrency=concurrency,
-        gates=gates or (),
-        setup=setup or (),
-        copies=copies or (),
-        protect=protect or (),
-        allow=allow or (),
-        sandbox=not no_sandbox,
-        executor=executor,
-        trust=trust,
-    )
+    options = replace(options, tournament=every_worker, kind=kind, worth=worth, text=text, judge=judge)
     start(file, options, ledger, as_json=as_json, dry_run=dry_run, confirm=not yes)
