@@ -159,3 +159,30 @@ def test_a_row_that_timed_out_is_missing_evidence_whatever_its_checks_say():
 
 def test_a_check_that_a_case_requires_needs_no_prefix():
     assert blockers(compared(pair("a", required_checks="polite", polite=("yes", "no")))) == [("a", "polite")]
+
+
+@pytest.mark.parametrize(("epochs", "verdict"), [((1, 2), "promote"), ((1,), "invalid")])
+def test_an_inspect_scorer_may_skip_a_case_but_not_one_epoch(epochs, verdict):
+    def sample(case_id, epoch, *scorers):
+        return {"id": case_id, "epoch": epoch, "scores": {name: {"value": "C"} for name in scorers}}
+
+    samples = [sample("faq", epoch, "polite") for epoch in (1, 2)]
+    samples += [sample("refund", epoch, "polite", *["safe"] * (epoch in epochs)) for epoch in (1, 2)]
+    log = {"status": "success", "eval": {"model": "m"}, "samples": samples}
+    files = [write(name, log) for name in ("old.json", "new.json")]
+    assert compare(gather(files, write("policy.yaml", {"blocking_checks": ["safe"]}))).verdict == verdict
+
+
+def test_a_promptfoo_assertion_that_left_no_result_is_invalid():
+    def result(side, case_id, graded):
+        assertion = {"type": "regex", "metric": "safe"}
+        return {
+            "promptIdx": side,
+            "testIdx": 0,
+            "provider": {"id": ("champion", "challenger")[side]},
+            "testCase": {"vars": {"case_id": case_id}, "assert": [assertion]},
+            "gradingResult": {"componentResults": [{"assertion": assertion, "pass": True}] * graded},
+        }
+
+    results = [result(side, case_id, case_id == "a") for side in (0, 1) for case_id in "ab"]
+    assert [each.case_id for each in compared(write("eval.jsonl", results)).invalid] == ["b"]

@@ -4,6 +4,7 @@ import io
 import struct
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -61,13 +62,17 @@ def log_source(path: Path, header: Mapping[str, Any], samples: Iterable[tuple[in
         "variant": cell_text(run.get("model")),
     }
     rows = [(line, _row(sample, run.get("model")) | variant) for line, sample in samples]
-    # Inspect runs every scorer on every sample, so a score that one sample lacks is missing evidence.
-    unscored = {name: "invalid" for _, row in rows for name in row if name.startswith("check.")}
-    complete = [
-        (line, unscored | row)
-        for line, row in sorted(rows, key=lambda item: (item[1]["case_id"], item[1]["repeat"]))
-    ]
-    return Source("inspect", batched(complete), problems=tuple(_unfinished(path, header)))
+    rows.sort(key=lambda item: (item[1]["case_id"], item[1]["repeat"]))
+    return Source("inspect", batched(_with_lost_scores(rows)), problems=tuple(_unfinished(path, header)))
+
+
+def _with_lost_scores(rows: list[tuple[int, FlatRow]]) -> list[tuple[int, FlatRow]]:
+    """A scorer may skip a case. A score that only some epochs have is missing, as is having none."""
+    by_case: dict[str, FlatRow] = defaultdict(dict)
+    for _, row in rows:
+        by_case[row["case_id"]] |= {name: "invalid" for name in row if name.startswith("check.")}
+    every = {name: "invalid" for checks in by_case.values() for name in checks}
+    return [(line, (by_case[row["case_id"]] or every) | row) for line, row in rows]
 
 
 def _unfinished(path: Path, header: Mapping[str, Any]) -> Iterator[Problem]:

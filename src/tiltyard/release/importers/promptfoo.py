@@ -69,14 +69,14 @@ def _row(record: Mapping[str, Any], settings: Mapping[Any, Any]) -> FlatRow:
         "trace": cell_text((response.get("metadata") or {}).get("trace")),
     }
     grading = record.get("gradingResult")
+    # An assertion that was configured and left no result is missing evidence.
+    row |= {f"check.{name_key(_name(each))}": "invalid" for each in _assertions(case.get("assert"))}
     if (
         record.get("failureReason") == _PROVIDER_ERROR
         or response.get("error")
         or (record.get("error") and not grading)
     ):
         row["error"] = cell_text(response.get("error") or record.get("error")) or "the provider failed"
-        for assertion in _assertions(case.get("assert")):
-            add_check(row, _name(assertion), "invalid")
         return row | {"success": "invalid"}
     return row | _graded(record, grading or {})
 

@@ -13,6 +13,7 @@ from tiltyard.records.base import Record
 from tiltyard.release.checks.subject import CheckResult
 from tiltyard.release.evidence.load import RESULTS_FILE
 from tiltyard.release.terms import SIDES, Side
+from tiltyard.tables.formats import read_document
 from tiltyard.tables.writer import write_file
 
 MANIFEST_FILE, JOURNAL_FILE = "trial.json", "journal.jsonl"
@@ -99,7 +100,8 @@ class TrialFolder:
         write_file(self.path / RESULTS_FILE, "".join(artifact.to_json() + "\n" for artifact in artifacts))
 
     def _require_same(self, manifest: Mapping[str, Any]) -> None:
-        stored = json.loads((self.path / MANIFEST_FILE).read_bytes())
+        if not isinstance(stored := read_document(self.path / MANIFEST_FILE), Mapping):
+            stored = {}
         if changed := [name for name in manifest if stored.get(name) != manifest[name]]:
             message = f"{self.path} holds a trial with other {' and '.join(changed)}."
             raise UsageError("trial_changed", message, "A trial is frozen once begun. Name a new --output.")
