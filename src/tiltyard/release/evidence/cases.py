@@ -1,7 +1,7 @@
 """Rows grouped by case and side. Arrays have one entry per case; entry 0 gathers rows that belong to none."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 import numpy as np
@@ -80,7 +80,7 @@ class Cases:
         return {name: cases for name, cases in groups.items() if len(cases)}
 
     def slices(
-        self, whole_names: Collection[str] = (), fallback: Mapping[str, str] | None = None
+        self, whole_names: Collection[str] = (), fallback: Callable[[str], str] | None = None
     ) -> dict[str, Array]:
         """The cases of each slice. `fallback` names the slice of cases whose results name none."""
         parts: dict[str, list[Array]] = defaultdict(list)
@@ -93,10 +93,13 @@ class Cases:
                         parts[prefix + name].append(cases)
         if fallback:
             sliced = self.greatest(self.results.label("slice").codes).sum(axis=1)
-            for case_id, label in fallback.items():
-                if (case := self.index.get(case_id)) and not sliced[case]:
-                    for name in split_items(label):
-                        parts[name].append(np.array([case]))
+            labelled: dict[str, list[int]] = defaultdict(list)
+            for case in np.flatnonzero(self.present & (sliced == 0)).tolist():
+                labelled[fallback(self.ids[case])].append(case)
+            _require_few(len(labelled) - 1, "slice")
+            for label, members in labelled.items():
+                for name in [label] if label in whole_names else split_items(label):
+                    parts[name].append(np.array(members))
         return {name: _distinct(np.concatenate(parts[name])) for name in sorted(parts)}
 
     @cached_property

@@ -1,17 +1,21 @@
 """Preferences files: one vote per case, reviewer and display order."""
 
+import gc
 import hashlib
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import repeat
+from functools import lru_cache
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from tiltyard.release.evidence.columns import encodable, tidied
 from tiltyard.release.evidence.vocabulary import ALIASES
 from tiltyard.release.terms import SIDES, Decision, Problem
+from tiltyard.tables.batch import BATCH_ROWS
 from tiltyard.tables.cells import cell_text, name_key
 from tiltyard.tables.formats import read_batches
 from tiltyard.tables.reader import missing_column, named_columns
@@ -58,8 +62,7 @@ class Vote(NamedTuple):
 
     @property
     def tie_reason(self) -> TieReason:
-        words = name_key(self.reason[:80])
-        return next((reason for reason in _TIE_REASONS if words.startswith(reason)), "unstated")
+        return _tie_reason(self.reason[:80])
 
     @property
     def judge_identity(self) -> str:
@@ -79,17 +82,29 @@ class Preferences:
     warnings: tuple[str, ...] = ()
 
     def all_votes(self) -> list[Vote]:
-        return [vote for votes in self.votes.values() for vote in votes]
+        return list(chain.from_iterable(self.votes.values()))
 
     def content_hash(self) -> str:
         """Whatever the order of the rows, and wherever they were read."""
-        digest = hashlib.sha256()
-        for case_id in sorted(self.votes):
-            for said in sorted("\0".join(vote[:-2]) for vote in self.votes[case_id]):
-                digest.update(said.replace("\r\n", "\n").encode() + b"\0")
+        digest, said = hashlib.sha256(), sorted(["\0".join(vote[:-2]) for vote in self.all_votes()])
+        for start in range(0, len(said), BATCH_ROWS):
+            digest.update("\0".join([*said[start : start + BATCH_ROWS], ""]).replace("\r\n", "\n").encode())
         return digest.hexdigest()
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Votes hold no cycles, and the collector would walk all of them again and again as they pile up."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def load_preferences(paths: Iterable[Path]) -> Preferences:
     votes: dict[str, tuple[Vote, ...]] = {}
     problems: list[Problem] = []
@@ -97,7 +112,9 @@ def load_preferences(paths: Iterable[Path]) -> Preferences:
     for path in paths:
         for vote, word in _read_votes(path, warnings.append):
             others = votes.get(vote.case_id, ())
-            earlier = next((other for other in others if _voter(other) == _voter(vote)), None)
+            earlier = (
+                next((each for each in others if _voter(each) == _voter(vote)), None) if others else None
+            )
             if problem := _fault(vote, word, earlier):
                 problems.append(problem)
             elif earlier:
@@ -132,7 +149,9 @@ def _read_votes(path: Path, warn: Warn) -> Iterator[tuple[Vote, str]]:
             raise missing_column(path, absent, found)
         columns: dict[str, Iterable[Any]] = {name: _texts(found[name]) for name in COLUMNS if name in found}
         words = columns["decision"]
-        columns["decision"] = [_DECISIONS.get(name_key(word), "review") for word in words]
+        columns["decision"] = map(
+            {word: _DECISIONS.get(name_key(word), "review") for word in set(words)}.get, words
+        )
         columns["shown_first"] = map(str.lower, columns.get("shown_first", repeat("")))
         columns |= {"file": repeat(str(path)), "line": batch.lines}
         yield from zip(
@@ -146,6 +165,11 @@ def _texts(cells: Sequence[Any]) -> list[str]:
     return list(map(sys.intern, encodable(texts)))
 
 
+@lru_cache(maxsize=1024)
+def _tie_reason(text: str) -> TieReason:
+    return next((reason for reason in _TIE_REASONS if name_key(text).startswith(reason)), "unstated")
+
+
 def _voter(vote: Vote) -> tuple[str, ...]:
     return vote.reviewer, vote.judge, vote.judge_version, vote.rubric_version, vote.shown_first
 
@@ -153,7 +177,7 @@ def _voter(vote: Vote) -> tuple[str, ...]:
 def _fault(vote: Vote, word: str, earlier: Vote | None) -> Problem | None:
     if not vote.case_id:
         return vote.problem("blank_id", "blank case id")
-    if name_key(word) not in _DECISIONS:
+    if word != vote.decision and name_key(word) not in _DECISIONS:
         return vote.problem(
             "unknown_decision", f"unknown decision {word!r}: use champion, challenger, tie or review"
         )

@@ -76,10 +76,12 @@ def compare(evidence: Evidence, today: date | None = None) -> Comparison:
 
 def slices_of(evidence: Evidence) -> dict[str, Array]:
     """The cases of each slice. One that only the policy names is empty."""
-    votes = evidence.preferences.all_votes() if evidence.preferences else []
-    found = evidence.cases.slices(
-        evidence.policy.slices, {vote.case_id: vote.slice for vote in votes if vote.slice}
-    )
+    votes = evidence.preferences.votes if evidence.preferences else {}
+
+    def voted_slice(case_id: str) -> str:
+        return next((vote.slice for vote in votes.get(case_id, ()) if vote.slice), "")
+
+    found = evidence.cases.slices(evidence.policy.slices, voted_slice if votes else None)
     return found | {name: np.zeros(0, int) for name in evidence.policy.slices if name not in found}
 
 

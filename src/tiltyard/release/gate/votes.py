@@ -62,14 +62,16 @@ def decide(
         return decisions
     if policy.comparison.preserve_review_cases:
         decisions.codes[paired] = REVIEW
-    problems = list(preferences.problems)
+    problems, is_paired, index = list(preferences.problems), paired.tolist(), cases.index
     for case_id, votes in preferences.votes.items():
-        if not paired[case := cases.index.get(case_id, 0)]:
+        if not is_paired[case := index.get(case_id, 0)]:
             continue
-        faults = [problem for vote in votes for problem in _faults(cases, case, vote, policy)]
+        faults: list[Problem] = []
+        for vote in votes:
+            faults += _faults(cases, case, vote, policy)
         problems += faults
         _record(decisions, case, "review" if faults else settle(votes), votes)
-    if strangers := [case_id for case_id in preferences.votes if case_id not in cases.index]:
+    if strangers := [case_id for case_id in preferences.votes if case_id not in index]:
         count = counted(len(strangers), "case")
         findings.warnings.append(
             f"Votes on {count} that the results lack, such as {strangers[0]}, were not counted."
@@ -91,7 +93,8 @@ def _record(decisions: Decisions, case: int, decision: Decision, votes: Sequence
         commonest = max(Counter(vote.decision for vote in votes).values())
         decisions.disagreement[case] = 1 - commonest / len(votes)
     if decision in ("tie", "excluded"):
-        vote = min((vote for vote in votes if vote.decision == decision), key=lambda vote: bool(vote.judge))
+        agreeing = [vote for vote in votes if vote.decision == decision]
+        vote = next((vote for vote in agreeing if not vote.judge), agreeing[0])
         decisions.reasons[case] = vote.tie_reason if decision == "tie" else vote.reason
 
 
