@@ -76,6 +76,12 @@ class Effect:
         is_proven = self._has_interval and self.interval[0] >= -2 * limit
         return self.gain >= -limit and (is_proven or not rail.needs_proof)
 
+    def breaks(self, rail: Guardrail, alpha: float) -> bool:
+        """A guardrail that nobody asked for vetoes only a loss that is surely beyond its tolerance."""
+        if rail.needs_proof:
+            return self.change(alpha, rail.tolerance) == "worse"
+        return self._as_gain(min(self._shift.bounds(alpha)[1], 0)) < -rail.tolerance
+
     def detectable(self, alpha: float) -> float:
         z = NormalDist().inv_cdf
         standard_error = (self._bounds[1] - self._bounds[0]) / (2 * z(1 - _INTERVAL_ALPHA))
@@ -104,7 +110,7 @@ class Guard:
         effect, tolerance = Effect.of(pairs, self.rail.metric, self.workload), self.rail.tolerance
         check: Literal["pass", "fail", "invalid"] = "pass"
         if not effect.holds(self.rail):
-            check = "fail" if effect.change(alpha, tolerance) == "worse" else "invalid"
+            check = "fail" if effect.breaks(self.rail, alpha) else "invalid"
         return GuardResult(
             workload=self.command,
             metric=self.rail.metric.name,

@@ -38,13 +38,16 @@ class Procedure:
     """Ask `next_order`, run both sides in that order, and `add` them, until there is a `verdict`."""
 
     def __init__(self, benchmark: Benchmark, *, seed: int = 0, least_pairs: int = 0) -> None:
-        """`least_pairs` keeps a confirmation going after it is sure, for a narrower interval."""
+        """`least_pairs` is for a gain that was found before.
+
+        It needs no screen, and its confirmation goes on after it is sure, for a narrower interval.
+        """
         self.verdict: Finding | None = None
         self._goal, self._min_effect = benchmark.goal or Metric(), benchmark.min_effect
         self._guards = Guard.all_of(benchmark)
         self._lots, self._least_pairs = random.Random(seed), least_pairs
-        self._phases: dict[_Phase, list[SamplePair]] = {"screen": []}
-        self._suspected: Finding | None = None
+        self._phases: dict[_Phase, list[SamplePair]] = {"screen": [], "confirmation": []}
+        self._suspected: Finding | None = "improved" if least_pairs else None
         self._first: Side = "baseline"
 
     def next_order(self) -> tuple[Side, Side]:
@@ -62,8 +65,8 @@ class Procedure:
         if not self._suspected and (
             suspected := self._change(LAST_SCREEN_ALPHA if is_last else SCREEN_ALPHA)
         ):
-            self._suspected, self._phases["confirmation"] = suspected, []
-        elif not self._suspected or len(self._pairs) >= self._least_pairs:
+            self._suspected = suspected
+        elif len(self._pairs) >= self._least_pairs:
             self.verdict = self._look(is_last=is_last)
 
     def run_out_of_time(self) -> None:
@@ -92,7 +95,7 @@ class Procedure:
             reason=self._reason(f"{self._goal.name} {describe_gain(effect.gain, interval)}", guardrails),
             metric=self._goal,
             min_effect=self._min_effect,
-            confirmed=bool(self._phases.get("confirmation")),
+            confirmed=bool(self._phases["confirmation"]),
             baseline=median(pair.baseline for pair in shown[-len(pairs) :]),
             candidate=median(pair.candidate for pair in shown[-len(pairs) :]),
             drift=drift([pair.baseline for pair in shown]),
@@ -112,11 +115,11 @@ class Procedure:
         results = [guard.result(self._pairs, CONFIRMATION_ALPHA) for guard in self._guards]
         if any(result.check == "fail" for result in results):
             return "worse"
-        is_confirmed = self._suspected and self._change(CONFIRMATION_ALPHA) == self._suspected
-        if is_confirmed and self._suspected == "worse":
+        confirmed = self._change(CONFIRMATION_ALPHA) if self._suspected else None
+        if confirmed == "worse":
             return "worse"
         if all(result.check == "pass" for result in results):
-            if is_confirmed:
+            if confirmed == self._suspected == "improved":
                 return "improved"
             if Effect.of(self._pairs, self._goal).is_negligible(self._min_effect):
                 return "unchanged"
