@@ -31,9 +31,13 @@ class World:
 def first_alarm(world: World, seed: int, requests: int) -> tuple[int, int] | None:
     """How many requests, and how many of them the challenger's, came before the alarm."""
     rng, watch, challenged = random.Random(seed), Watch.under(POLICY), 0
-    users = [(rng.random() < world.share, rng.lognormvariate(0, 0.5)) for _ in range(world.users or 0)]
+
+    def user(spread: float) -> tuple[bool, float, int]:
+        return rng.random() < world.share, rng.lognormvariate(0, spread), rng.randrange(256)
+
+    users = [user(0.5) for _ in range(world.users or 0)]
     for number in range(1, requests + 1):
-        is_challenger, heft = rng.choice(users) if users else (rng.random() < world.share, 1.0)
+        is_challenger, heft, group = rng.choice(users) if users else user(0)
         load = math.exp(1.2 * math.sin(number / 150)) if world.waves else 1
         error_rate = world.error_rate * load * (world.error_factor if is_challenger else 1)
         seen = Observation(
@@ -44,6 +48,7 @@ def first_alarm(world: World, seed: int, requests: int) -> tuple[int, int] | Non
             version="",
             stage="canary",
             compared=True,
+            user_group=group,
             error="failed" if rng.random() < error_rate else "",
             latency_ms=800 * load * heft * rng.lognormvariate(0, 0.5),
             cost_usd=0.002 * heft * rng.lognormvariate(0, 0.8),
@@ -81,7 +86,7 @@ def main() -> bool:
         false_alarms("equal, share 5%", World(share=0.05)),
         false_alarms("equal, waves of load", World(waves=True)),
         false_alarms("equal, 2,000 unlike users", World(users=2000)),
+        false_alarms("equal, 100 unlike users", World(users=100)),
     ]
-    false_alarms("outside the test's assumptions, 100 unlike users", World(users=100))
     caught = [detection(World(share, rate)) for rate in (0.05, 0.01) for share in (0.5, 0.05)]
     return max(rates) <= 0.05 and all(caught)

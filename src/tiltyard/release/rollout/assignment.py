@@ -26,6 +26,7 @@ class Placement:
     shadowed: bool = False
     """The other side is called too, and its reply is seen by nobody."""
     compared: bool = False
+    user_group: int | None = None
 
 
 def place(standing: Standing, key: str, cohort: Cohort, request_id: str) -> Placement:
@@ -38,8 +39,9 @@ def place(standing: Standing, key: str, cohort: Cohort, request_id: str) -> Plac
     if stage == "shadow":
         return Placement(shadowed=_percentile(request_id) < pace.shadow_percent, compared=True)
     if stage == "canary" and key:
+        group = _digest(f"{plan.rollout_id}/group/{key}")[0]
         chosen = _percentile(f"{plan.name}/{plan.evidence_hash}/{key}") < pace.canary_percent
-        return Placement("challenger" if chosen else "champion", compared=True)
+        return Placement("challenger" if chosen else "champion", compared=True, user_group=group)
     if stage == "full":
         return Placement("challenger", shadowed=_percentile(request_id) < pace.control_percent, compared=True)
     return Placement()

@@ -148,6 +148,7 @@ class Rollout:
             compared=assignment.placement.compared,
             shadow=assignment.is_shadow,
             paired=assignment.placement.shadowed,
+            user_group=assignment.placement.user_group,
             slice=assignment.slice,
             error=cause and scrub(cause, policy_of(plan) if plan else None)[:_ERROR_CHARACTERS],
             abandoned=abandoned,

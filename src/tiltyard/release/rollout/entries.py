@@ -63,6 +63,8 @@ class Observation(Record):
     """Both sides draw from the same users here, so the request may enter the statistics."""
     shadow: bool = False
     paired: bool = False
+    user_group: int | None = None
+    """Where each user keeps to one side: which of a few hundred groups this one is in. It names nobody."""
     slice: str = ""
     error: str = ""
     abandoned: bool = False

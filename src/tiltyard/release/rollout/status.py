@@ -77,6 +77,9 @@ def _warnings(standing: Standing, watch: Watch) -> Iterator[str]:
     for metric in ("latency", "cost"):
         if metric not in watch.limits:
             yield f"The policy sets no limit on {metric}, so it is shown and not tested."
+    for metric, gauge in watch.gauges.items():
+        if gauge.test.process.value >= watch.threshold and not watch.alarm:
+            yield f"The challenger's requests fare worse on {metric}, but by no more than its users differ."
     if standing.stage == "full":
         if not pace.control_percent:
             yield "No request goes to the champion, so only the blocking checks are watched."

@@ -7,10 +7,12 @@ from tiltyard.release.rollout.entries import Observation, Reported, Traffic
 from tiltyard.release.rollout.record import STAGES, Metric, Stage
 from tiltyard.release.terms import SIDES, OutcomeName, Side
 from tiltyard.stats.betting import ExcessTest
+from tiltyard.stats.clusters import ClusterMeans, excess_p_value
 
 _REMEMBERED = 200
 _ENOUGH_FOR_A_QUANTILE = 20
 _COST_CAP_IN_P95S = 3
+_SHARE_FOR_GROUPS = 0.5  # of a metric's false alarms, since the test of groups is looked at more than once
 
 
 @dataclass
@@ -70,11 +72,29 @@ class Gauge:
     stage: Stage = STAGES[0]
     champion: Recent = field(default_factory=Recent)
     yardstick: float | None = None
+    groups: dict[Side, ClusterMeans] = field(default_factory=dict)
+    """The scores of each group of users, since the evidence began to mount."""
 
     def enter(self, stage: Stage) -> None:
         if stage != self.stage:
             self.stage = stage
             self.test.drop_block()
+            self.groups = {}
+
+    def add(self, seen: Observation, badness: float) -> None:
+        if self.test.between_blocks and self.test.process.value < 1:
+            self.groups = {}
+        self.test.add(badness, suspect=seen.side == "challenger")
+        if seen.user_group is not None:
+            self.groups.setdefault(seen.side, ClusterMeans()).add(seen.user_group, badness)
+
+    def has_crossed(self, threshold: float) -> bool:
+        """One user's requests are alike, so the excess must also stand out from how users differ."""
+        if not self.test.between_blocks or self.test.process.value < threshold:
+            return False
+        champion, challenger = (self.groups.get(side, ClusterMeans()).means for side in SIDES)
+        p_value = excess_p_value(challenger, champion)
+        return p_value is None or p_value <= _SHARE_FOR_GROUPS / threshold
 
     def yardstick_for(self, side: Side, amount: float) -> float | None:
         if self.test.between_blocks and len(self.champion.values) >= _ENOUGH_FOR_A_QUANTILE:
@@ -134,11 +154,11 @@ class Watch:
         for gauge in self.gauges.values():
             gauge.enter(seen.stage)
         if not seen.abandoned:
-            self._score("errors", seen.side, bool(seen.error))
+            self._score("errors", seen, bool(seen.error))
         if seen.answered and seen.latency_ms is not None and "latency" in self.limits:
-            self._score_latency(seen.side, seen.latency_ms)
+            self._score_latency(seen, seen.latency_ms)
         if seen.answered and seen.cost_usd is not None and "cost" in self.limits:
-            self._score_cost(seen.side, seen.cost_usd)
+            self._score_cost(seen, seen.cost_usd)
 
     def take_report(self, report: Reported) -> None:
         seen = report.request
@@ -155,31 +175,32 @@ class Watch:
             tally.rejected += not report.accepted
             # In any other stage the users whose opinions would be compared see only one side.
             if seen.stage == "canary":
-                self._score("feedback", seen.side, not report.accepted)
+                self._score("feedback", seen, not report.accepted)
 
     def _veto(self, seen: Observation, checks: dict[str, OutcomeName]) -> None:
         self.alarm = self.alarm or violation(seen, checks)
 
-    def _score_latency(self, side: Side, milliseconds: float) -> None:
+    def _score_latency(self, seen: Observation, milliseconds: float) -> None:
         """Within the limit, no more than 5% of the challenger's replies come after the p95 plus the limit."""
-        p95 = self.gauges["latency"].yardstick_for(side, milliseconds)
+        p95 = self.gauges["latency"].yardstick_for(seen.side, milliseconds)
         if p95 is not None:
-            allowance = self.limits["latency"] if side == "challenger" else 0
-            self._score("latency", side, milliseconds > p95 + allowance)
+            allowance = self.limits["latency"] if seen.side == "challenger" else 0
+            self._score("latency", seen, milliseconds > p95 + allowance)
 
-    def _score_cost(self, side: Side, dollars: float) -> None:
-        p95 = self.gauges["cost"].yardstick_for(side, dollars)
+    def _score_cost(self, seen: Observation, dollars: float) -> None:
+        p95 = self.gauges["cost"].yardstick_for(seen.side, dollars)
         if p95 is not None:
-            allowed = dollars / self.limits["cost"] if side == "challenger" else dollars
-            self._score("cost", side, min(allowed / (_COST_CAP_IN_P95S * p95), 1) if p95 else allowed > 0)
+            allowed = dollars / self.limits["cost"] if seen.side == "challenger" else dollars
+            self._score("cost", seen, min(allowed / (_COST_CAP_IN_P95S * p95), 1) if p95 else allowed > 0)
 
-    def _score(self, metric: Metric, side: Side, badness: float) -> None:
-        test = self.gauges[metric].test
-        test.add(badness, suspect=side == "challenger")
-        if not self.alarm and test.between_blocks and test.process.value >= self.threshold:
+    def _score(self, metric: Metric, seen: Observation, badness: float) -> None:
+        gauge = self.gauges[metric]
+        gauge.add(seen, badness)
+        if not self.alarm and gauge.has_crossed(self.threshold):
+            process = gauge.test.process
             self.alarm = (
                 f"The challenger crossed the limit of {self.describe(metric)} "
-                f"(evidence {test.process.value:,.0f} to 1, after {test.process.bets:,} comparisons)."
+                f"(evidence {process.value:,.0f} to 1, after {process.bets:,} comparisons)."
             )
 
 
