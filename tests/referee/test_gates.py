@@ -115,6 +115,17 @@ def test_an_editable_install_tests_the_candidate_or_is_invalid(shell, confined):
     run = repo.run(fix, gates=[f"{venv}/bin/python -I check.py"], sandbox=confined)
     assert (run.decision, run.attempts) == ("rerun", [])
     assert "not the candidate" in run.ruling.reason
+    repo.commit({"src/calc/__init__.py": BUGGY.replace("a - b", "a + b")})
+    run = repo.run("rm -r src/calc; touch src/other", gates=[f"{venv}/bin/python check.py"], sandbox=confined)
+    assert statuses(run) == ["failed" if confined else "invalid"]
+
+
+def test_a_copy_that_was_installed_from_the_project_does_not_hide_the_candidate(repo):
+    repo.commit({"tests/check.py": "import calc\nassert calc.add(2, 3) == 5\n", ".gitignore": ".venv"})
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", repo.path / ".venv"], check=True)
+    site, origin = next(repo.path.glob(".venv/lib/*/site-packages")), f'{{"url": "{repo.path.as_uri()}"}}'
+    repo.write({site / "calc.py": BUGGY, site / "calc-1.dist-info/direct_url.json": origin})
+    assert repo.run(FIX, gates=["python tests/check.py"]).decision == "admit"
 
 
 def test_renamed_cases_of_a_test_are_not_missing_but_fewer_cases_are():

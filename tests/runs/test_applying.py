@@ -1,3 +1,9 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG
@@ -64,3 +70,27 @@ def test_a_patch_that_is_already_in_the_files_can_still_be_committed(repo):
     repo.write({"calc.py": fixed})
     assert repo.apply(run, commit=True).commit == repo.git("rev-parse", "HEAD")
     assert (repo.git("status", "--porcelain"), repo.apply(run, commit=True)) == ("", None)
+
+
+def test_a_conflict_names_only_the_files_that_collided(repo):
+    repo.commit({"notes.txt": "a\n"})
+    run = repo.run(f"{FIX}; echo b >> notes.txt")
+    repo.write({"calc.py": repo.read("calc.py").replace("a - b", "b - a")})
+    with pytest.raises(NeedsPersonError, match=r"changed in calc\.py since"):
+        repo.apply(run)
+
+
+def test_ctrl_c_at_the_question_applies_nothing(repo, shell):
+    repo.run(FIX)
+    before, (keyboard, terminal) = repo.fingerprint(), pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with subprocess.Popen([sys.executable, "-m", "tiltyard", "apply"], cwd=repo.path, **streams) as program:
+        os.close(terminal)
+        shown = b""
+        while b"Apply this patch?" not in shown:
+            shown += os.read(keyboard, 4096)
+        program.send_signal(signal.SIGINT)
+        try:
+            assert (program.wait(timeout=30), repo.fingerprint()) == (130, before)
+        finally:
+            os.close(keyboard)

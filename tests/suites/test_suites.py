@@ -50,6 +50,12 @@ def test_a_batch_stops_at_its_budget_and_resumes_without_repeating_a_task(repo, 
     assert shell.tiltyard(*arguments, "--dry-run", "--json").json["cost_usd"] == pytest.approx(4, rel=0.5)
 
 
+def test_a_batch_with_no_valid_evidence_says_so_by_its_exit_code(repo, shell):
+    (shell.home / "tasks.csv").write_text("task,gate\nFix add,no-such-runner\n")
+    result = shell.tiltyard("batch", shell.home / "tasks.csv", "--worker", f"w=cmd:{FIX}", "--json")
+    assert (result.code, result.json["decision"]) == (3, "rerun")
+
+
 def test_the_same_tasks_read_alike_in_every_format(shell):
     task = {"id": "007", "task": "Fix it, please", "gate": "a | b; c", "protect": ["x", "y"]}
     files = {

@@ -1,10 +1,14 @@
 import os
+import shutil
 import stat
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support import needs
 from tests.support.repos import BUGGY, FIX, QUICK_GATE, Repo, statuses
+from tiltyard.errors import UsageError
 
 
 def changed(run, index=0):
@@ -119,3 +123,25 @@ def test_a_confined_worker_sees_neither_the_ledger_nor_hidden_gates_and_cannot_w
     assert not any(secret in seen for secret in ("secret_check", "the-expected-answer", "ledger.sqlite"))
     assert repo.read("calc.py") == BUGGY
     assert repo.run(FIX, gates=["true"], hidden_files=str(hidden)).decision == "admit"
+
+
+def test_an_unconfined_server_that_sheds_its_session_and_its_environment_is_still_ended(repo, shell):
+    if not shutil.which("prlimit"):
+        pytest.skip("needs the program prlimit")
+    lock = shell.home / "lock"
+    server = f"setsid env -i {shutil.which('flock')} {lock} /bin/sleep 20 >/dev/null 2>&1 &"
+    repo.run(f"{server} while flock -n {lock} true; do sleep 0.02; done; {FIX}", sandbox=False)
+    assert subprocess.run(["flock", "-w", "5", lock, "true"], check=False).returncode == 0
+
+
+def test_a_script_brings_its_interpreter_into_the_sandbox(repo, shell):
+    interpreter, script = shell.home / "tools/shell", shell.home / "scripts/fix"
+    repo.write({interpreter: Path("/bin/sh").read_bytes(), script: f"#!{interpreter}\n{FIX}\n"})
+    for path in (interpreter, script):
+        path.chmod(0o755)
+    assert statuses(repo.run(str(script))) == ["passed"]
+
+
+def test_a_worker_whose_script_the_project_lacks_is_refused(repo):
+    with pytest.raises(UsageError, match="which is missing"):
+        repo.run("./fix.sh --now")

@@ -12,6 +12,7 @@ from tiltyard.records.words import listed
 from tiltyard.referee.gates import run_gate
 from tiltyard.referee.gauntlet import Gauntlet
 from tiltyard.referee.guarded import Guarded, find_guarded, protected_edits
+from tiltyard.referee.installed_project import removed_but_imported
 from tiltyard.referee.public_api import api_changes
 from tiltyard.referee.stage import open_stage
 from tiltyard.workspace.guard import scratch_folder
@@ -81,6 +82,12 @@ class Referee:
             under_base = await gauntlet.run(guarded.base_tests_tree, tests_from="base")
             results += under_base
             status, reason = _under_base_tests(under_base, guarded, reason)
+        roots = self.baseline.import_roots
+        if status == "passed" and (
+            borrowed := await asyncio.to_thread(removed_but_imported, trees, tree, changes, roots)
+        ):
+            status = "invalid"
+            reason = f"it removes {listed(borrowed)}, so the gates imported the installed project's copy"
         proving = await gauntlet.proving_tests(guarded) if status in ("passed", "needs_review") else []
         surface = await asyncio.to_thread(lambda: tuple(api_changes(trees, tree, changes, rules)))
         doubted = guarded.edits or guarded.new_tests

@@ -1,13 +1,15 @@
 """Making Python import the candidate's code, though the user's environment has the project installed."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tiltyard.records.contract import Rules
 from tiltyard.workspace.toolchains import paths_named_in
+from tiltyard.workspace.trees import Change, Trees
 
 _IGNORES_PYTHONPATH = re.compile(
     r"python[\d.]*['\"]?\s+(-\w+\s+)*-[A-Za-z]*[IE]|\benv\s+(-i|-u\s*PYTHONPATH)"
@@ -50,7 +52,40 @@ def arrange_imports(repo: Path, rules: Rules) -> Imports:
     # A gate can reach an installed copy in ways that its command does not show, such as through a script.
     if any(repo.glob("src/*/__init__.py")) and not any(repo.glob("src/*.py")):
         roots.append("src")
+    elif not roots and _has_installed_copy(repo, rules):
+        roots.append(".")
     return Imports(tuple(dict.fromkeys(roots)))
+
+
+def removed_but_imported(
+    trees: Trees, tree: str, changes: Sequence[Change], roots: Sequence[str]
+) -> list[str]:
+    """Modules that the candidate still imports but no longer has, so that an installed copy must serve."""
+    removed = (change.path for change in changes if change.status == "D" and change.path.endswith(".py"))
+    found = []
+    for path, root in itertools.product(removed, roots):
+        stem = path.removesuffix(".py").removesuffix("/__init__")
+        if not Path(stem).is_relative_to(root) or trees.read(tree, f"{stem}/__init__.py") is not None:
+            continue
+        module = ".".join(Path(stem).relative_to(root).parts)
+        if (
+            not all(part.isidentifier() for part in module.split("."))
+            or trees.read(tree, f"{stem}.py") is not None
+        ):
+            continue
+        package, _, name = module.rpartition(".")
+        imports = (
+            rf"^ *((from|import) {re.escape(module)}|from {re.escape(package)} import (.* )?{name})([ .,]|$)"
+        )
+        if trees.git.text_or_none("grep", "-lE", imports, tree, "--", "*.py"):
+            found.append(module)
+    return found
+
+
+def _has_installed_copy(repo: Path, rules: Rules) -> bool:
+    """As after `pip install .`, which leaves no hook."""
+    sources = (path for folder in _site_packages(repo, rules) for path in folder.glob("*/direct_url.json"))
+    return any(f'"{repo.as_uri()}"' in path.read_text(errors="replace") for path in sources)
 
 
 def _site_packages(repo: Path, rules: Rules) -> list[Path]:

@@ -1,5 +1,6 @@
 """Bringing an admitted patch into the user's checkout."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from tiltyard.records.base import printable
 from tiltyard.records.contract import Snapshot
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Applied
+from tiltyard.records.words import listed
 from tiltyard.runs.entries import Conflicted, RunPlan
 from tiltyard.runs.session import Session, current_person
 from tiltyard.runs.state import Run
@@ -54,6 +56,7 @@ async def apply_run(
             delivery.refuse_uncommitted(project.root, paths, edited)
         if moved := moved and not is_in_files:
             await _pass_gates_again(session, current, patch)
+        await asyncio.sleep(0)  # A Ctrl-C that came while git was working takes effect here.
         if how.confirm and not how.confirm(patch):
             raise NeedsPersonError(
                 "apply_declined", "Nothing was applied.", "Run it again when you are ready."
@@ -124,12 +127,12 @@ def _merged(session: Session, trees: Trees, patch: bytes, attempt: Attempt) -> s
     except PatchConflictError as error:
         if trees.contains(patch):
             return trees.base.tree
-        session.record(
-            Conflicted(paths=tuple(file.path for file in attempt.findings.files if file.path in str(error)))
-        )
+        paths = tuple(file.path for file in attempt.findings.files if file.path in error.paths)
+        session.record(Conflicted(paths=paths))
         raise NeedsPersonError(
             "apply_conflict",
-            f"The patch conflicts with what has changed since the run, so nothing was applied: {error}",
+            f"The patch conflicts with what has changed in {listed(paths) or 'the checkout'} since the run, "
+            "so nothing was applied.",
             f"Have a worker redo it as a `rebase` task: `tiltyard apply {run_id} --rebase`.",
         ) from error
 

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import TypeVar, cast
 
 from tiltyard.config.project import Project
@@ -47,9 +47,10 @@ def freeze_contract(
     )
 
 
-def as_tuple(values: Sequence[T]) -> tuple[T, ...]:
-    """One string is one value, not a sequence of letters."""
-    return (cast(T, values),) if isinstance(values, str) else tuple(values)
+def as_tuple(values: Sequence[T] | None) -> tuple[T, ...]:
+    """One string is one value, not a sequence of letters. Paths become their text."""
+    given = [values] if isinstance(values, str | PurePath) else values or ()
+    return tuple(cast(T, str(value) if isinstance(value, PurePath) else value) for value in given)
 
 
 def _rules(

@@ -15,7 +15,7 @@ from tiltyard.runs.entrants import find_entrants
 from tiltyard.runs.entries import RunPlan
 from tiltyard.runs.judge_planning import plan_judge
 from tiltyard.runs.options import RunOptions
-from tiltyard.runs.roster import check_workers
+from tiltyard.runs.roster import check_project_programs, check_workers
 from tiltyard.workspace.git import Git
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.sandbox import working_bubblewrap
@@ -44,6 +44,8 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
         project, settings, options, None if is_text else base or take_snapshot(project)
     )
     contract = contract.model_copy(update={"timeout": min(contract.timeout, options.deadline or math.inf)})
+    if not contract.rules.setup:
+        check_project_programs(workers, project.root)
     warnings += _idle_protection(contract, options)
     if options.bench:
         contract = with_bench_gate(contract, options.bench, options.bench_require, task)
@@ -91,7 +93,7 @@ def check_budget(budget: float | None) -> None:
 
 
 def _idle_protection(contract: Contract, options: RunOptions) -> list[str]:
-    """A pattern that was mistyped, or written from a subfolder, would otherwise protect nothing in silence."""
+    """A pattern that was mistyped, or written from a subfolder, would protect nothing in silence."""
     if contract.base is None or not options.protect:
         return []
     paths = Git.private(Path(contract.base.store)).paths(

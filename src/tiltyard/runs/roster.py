@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -12,6 +13,7 @@ from tiltyard.errors import UsageError
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import WorkerSpec
 from tiltyard.runs.options import Workers
+from tiltyard.workers.command import first_program
 from tiltyard.workers.loading import load_worker
 
 
@@ -35,6 +37,15 @@ def check_workers(workers: Sequence[WorkerSpec], models: ModelSettings, *, here:
     """Refuses, or returns warnings. Programs and keys are checked only if the workers run `here`."""
     loaded = [load_worker(worker, models) for worker in workers]
     return list(dict.fromkeys(warning for worker in loaded if here for warning in worker.check()))
+
+
+def check_project_programs(workers: Sequence[WorkerSpec], root: Path) -> None:
+    """A `cmd:` worker that starts a file of the project by a relative path needs that file."""
+    for worker in workers:
+        program = first_program(worker.target) if worker.spec.startswith("cmd:") else None
+        if program and "/" in program and program[0] != "/" and not (root / program).exists():
+            message = f"Worker {worker.name} runs `{program}`, which is missing."
+            raise UsageError("missing_program", message, f"Give its path from {root}, or an absolute one.")
 
 
 def _parse(text: str, settings: Settings) -> WorkerSpec:

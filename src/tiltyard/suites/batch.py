@@ -158,6 +158,9 @@ class _Runner:
             return Decision(
                 verdict="ask", needs="budget", reason=f"{done}, and {self._stopped}.", warnings=overshoots
             )
+        if all(row.decision == "rerun" for row in children(self._venue.ledger, self._batch.run_id)):
+            reason = f"No task gave valid evidence. See `tiltyard show {child_id(self._batch.run_id, 1)}`."
+            return Decision(verdict="rerun", reason=reason, warnings=overshoots)
         return Decision(verdict="admit", reason=f"{done}.", warnings=overshoots)
 
     async def _run_one(self, number: int, task: SuiteTask, retry: bool) -> None:

@@ -36,8 +36,9 @@ class CommandWorker:
         self.command = spec.target
 
     def check(self) -> list[str]:
-        program = _plain_program(self.command)
-        if program and shutil.which(program) is None:
+        program = first_program(self.command)
+        is_relative = program and "/" in program and program[0] != "/"
+        if program and not is_relative and shutil.which(program) is None:
             state = (
                 "is not executable"
                 if Path(program).is_absolute() and Path(program).exists()
@@ -95,13 +96,13 @@ def crash_of(result: ProcessResult) -> str | None:
     return f"{ending}: {last_line}" if last_line else ending
 
 
-def _plain_program(command: str) -> str | None:
-    """The first program, where that is certain without running a shell or having the checkout."""
+def first_program(command: str) -> str | None:
+    """The first program, where that is certain without running a shell."""
     lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     try:
         first, following, *_ = *itertools.dropwhile(_PLAIN_ASSIGNMENT.fullmatch, lexer), "", ""
     except ValueError:
         return None
-    is_plain = re.fullmatch(r"[\w.+-]+|/[\w./+ -]+", first) and not following.startswith(("(", "<", ">"))
+    is_plain = re.fullmatch(r"[\w./+-]+|/[\w./+ -]+", first) and not following.startswith(("(", "<", ">"))
     return first if is_plain and "||" not in command and not _SHELL_WORDS.fullmatch(first) else None

@@ -1,10 +1,14 @@
 """Running a command within limits on time and output, leaving no process behind."""
 
 import asyncio
+import os
+import resource
+import shutil
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tiltyard.workspace import reaper
@@ -92,9 +96,11 @@ async def run_process(
 ) -> ProcessResult:
     """Run a shell command or an argument list. Cancelling kills it, and all that it started."""
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
-    if sandbox is not None:
-        argv = sandbox.wrap(argv, cwd=cwd, env=env)
     mark, started = guard().new_mark(), time.monotonic()
+    if sandbox is not None and sandbox.enabled:
+        argv = sandbox.wrap(argv, cwd=cwd, env=env)
+    elif prlimit := _prlimit():
+        argv = [prlimit, f"--locks={reaper.limits_for(mark)[0]}:", "--", *argv]
     try:
         transport, watcher = await asyncio.get_running_loop().subprocess_exec(
             lambda: _Watcher(keep_bytes),
@@ -123,6 +129,15 @@ async def run_process(
         timed_out=timed_out,
         flooded=watcher.flooded,
         truncated=max(out.seen, err.seen) > keep_bytes,
+    )
+
+
+@cache
+def _prlimit() -> str | None:
+    """The program that gives an unconfined command its second mark, where it can."""
+    program = shutil.which("prlimit", path=os.defpath)
+    return (
+        program if program and resource.getrlimit(reaper.RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY else None
     )
 
 

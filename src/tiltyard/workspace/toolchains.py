@@ -32,12 +32,26 @@ def toolchain_paths(search_path: str, home: Path) -> tuple[Path, ...]:
             found.update(_installation(folder, home))
             for program in folder.iterdir():
                 if program.is_symlink():
-                    found.update(program_paths(program, home))
+                    found.update(_along_links(program, home))
     return tuple(sorted(path for path in found if path.exists() and not home.is_relative_to(path)))
 
 
 def program_paths(program: Path, home: Path) -> Iterator[Path]:
-    """The installations that a program, and each link on the way to it, belong to."""
+    """The installations that a program and its interpreter belong to."""
+    for each in filter(None, (program, _interpreter(program))):
+        yield from _along_links(each, home)
+
+
+def _interpreter(script: Path) -> Path | None:
+    try:
+        with script.open("rb") as file:
+            header = re.match(rb"#! *(/[^\s\0]+)", file.readline(512))
+    except OSError:
+        return None
+    return Path(os.fsdecode(header[1])) if header else None
+
+
+def _along_links(program: Path, home: Path) -> Iterator[Path]:
     seen = set()
     while program not in seen and program.exists():
         seen.add(program)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,12 @@ from tiltyard.workspace.git import Git, GitError, create_git_dir
 
 class PatchConflictError(Exception):
     """The patch does not apply. The message is git's."""
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Git also names the files that merged cleanly."""
+        found = re.findall(r"^(?:U (.+)|error: (?!patch failed)(.+?): .*)$", str(self), re.MULTILINE)
+        return tuple(dict.fromkeys(unmerged or refused for unmerged, refused in found))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`tiltyard apply`: the only command that changes the user's files."""
 
+import signal
 from functools import partial
 from typing import Annotated
 
@@ -57,4 +58,11 @@ def _preview(patch: bytes, *, ask: bool) -> bool:
     from tiltyard.cli.views.patches import show_patch
 
     show_patch(patch.decode(errors="replace"))
-    return not ask or typer.confirm("Apply this patch?", default=True)
+    if not ask:
+        return True
+    # The event loop's handler would only note a Ctrl-C, and leave the question open.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return typer.confirm("Apply this patch?", default=True)
+    finally:
+        signal.signal(signal.SIGINT, previous)
