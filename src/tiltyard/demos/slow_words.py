@@ -51,6 +51,6 @@ def plan_speed_up(folder: Path) -> tuple[Project, RunPlan, Campaign]:
     options = RunOptions(
         workers={name: script_worker("optimisers.py", name) for name in CAST}, gates=[f"{PYTHON} -S check.py"]
     )
-    bench = BenchOptions(commands=[f"{PYTHON} -S bench.py"], min_effect=0.1, seconds=20)
+    bench = BenchOptions(commands=[f"{PYTHON} -S bench.py"], min_effect=0.1, seconds=45)
     wanted = CampaignOptions(bench=bench, ideas=IDEAS, rounds=1)
     return project, *plan_optimization("Make the word report faster", project, options, wanted)
