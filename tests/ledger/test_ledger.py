@@ -8,6 +8,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from tests.release.rollout.rollouts import eventually
 from tests.support.repos import FIX, WRONG, reporting
 from tiltyard.errors import UsageError
 from tiltyard.ledger import migrations, schema
@@ -16,7 +17,7 @@ from tiltyard.ledger.database import Database, LedgerError
 from tiltyard.ledger.integrity import stored_artifacts, verify_ledger
 from tiltyard.ledger.merging import import_ledger
 from tiltyard.ledger.run_index import find_run, list_runs
-from tiltyard.ledger.run_lock import RunBusyError, driving
+from tiltyard.ledger.run_lock import RunBusyError, driving, is_driven
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.runs import RunReopened
 from tiltyard.routing.memory import Memory
@@ -182,4 +183,5 @@ def test_one_process_drives_a_run_at_a_time(ledger_url):
         ):
             pass
         with driving(other, "run"):
-            pass
+            assert (is_driven(one, "run"), is_driven(one, "another")) == (True, False)
+        eventually(lambda: not is_driven(one, "run"))

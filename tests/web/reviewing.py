@@ -18,9 +18,7 @@ def results(count, **cells):
 
 
 def desk_for(rows, rubric=None, wanted=1, policy=None):
-    return open_desk(
-        [files.write("results.csv", rows)], policy, Reading(), rubric, LABELS, wanted=wanted, trust=False
-    )
+    return open_desk([files.write("results.csv", rows)], policy, Reading(), rubric, LABELS, wanted=wanted)
 
 
 def reviewing(rows, **options):

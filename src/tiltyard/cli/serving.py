@@ -13,8 +13,7 @@ from tiltyard.judging.rubrics import default_rubric, read_rubric
 from tiltyard.release.documents import require_not_an_input
 from tiltyard.release.evidence.cases import Cases
 from tiltyard.release.evidence.load import Reading, load_results
-from tiltyard.release.policy.load import load_policy
-from tiltyard.release.redaction import Redactor
+from tiltyard.release.policy.load import read_policy
 from tiltyard.release.trials.pairs import stored_pairs
 from tiltyard.web.access import Access
 from tiltyard.web.review.desk import Desk
@@ -64,18 +63,17 @@ def open_desk(
     output: Path,
     *,
     wanted: int,
-    trust: bool,
 ) -> Desk:
     if output.suffix.lower() != ".csv":
         raise UsageError("bad_output", f"Labels are written as CSV, and {output} is not.", "End it in .csv.")
     require_not_an_input(output, files)
-    policy = load_policy(policy_path, trust=trust) if policy_path else None
+    policy = read_policy(policy_path)
     rubric = read_rubric(rubric_path, warn) if rubric_path else default_rubric("text")
     cases = Cases(load_results(files, policy, reading))
     for warning in cases.results.warnings:
         warn(warning)
     pairs = list(stored_pairs(cases))
-    desk = Desk(pairs, rubric, LabelFile(output), policy.redactor() if policy else Redactor(()), wanted)
+    desk = Desk(pairs, rubric, LabelFile(output), policy.redactor(), wanted)
     if left_out := len(cases.index) - len(pairs):
         warn(f"Cases without a sound pair of outputs are left out: {left_out:,}. See `tiltyard audit`.")
     return desk

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from tiltyard.config.project import Project
 from tiltyard.records.base import Artifacts, Entry
+from tiltyard.release.evidence.origin import Origin
 from tiltyard.release.gate.record import Comparison
 from tiltyard.release.terms import Verdict
 
@@ -25,13 +26,16 @@ class Compared(Entry):
     evidence_hash: str
     comparison_id: str
     """The artifact that holds the whole `Comparison`."""
+    origin: Origin | None = None
 
     @property
     def release(self) -> tuple[str, str, str]:
         return self.question, self.champion, self.challenger
 
 
-def record_if_in_use(comparison: Comparison, project: Project, url: str | None = None) -> None:
+def record_if_in_use(
+    comparison: Comparison, origin: Origin, project: Project, url: str | None = None
+) -> None:
     named = url or os.environ.get("TILTYARD_LEDGER")
     if not named and not project.state_path.is_dir():
         return
@@ -39,10 +43,10 @@ def record_if_in_use(comparison: Comparison, project: Project, url: str | None =
 
     if named or (project.state_path / LEDGER_NAME).is_file():
         with Ledger.of(project, url) as ledger:
-            record(ledger, comparison)
+            record(ledger, comparison, origin)
 
 
-def record(ledger: "Ledger", comparison: Comparison) -> None:
+def record(ledger: "Ledger", comparison: Comparison, origin: Origin | None = None) -> None:
     files = Artifacts()
     entry = Compared(
         verdict=comparison.verdict,
@@ -52,8 +56,10 @@ def record(ledger: "Ledger", comparison: Comparison) -> None:
         reasons=tuple(map(str, comparison.findings)),
         evidence_hash=comparison.evidence_hash,
         comparison_id=files.add(comparison.model_dump_json()),
+        origin=origin,
     )
-    if entry not in newest(ledger):
+    known = next((each for each in newest(ledger) if each.comparison_id == entry.comparison_id), None)
+    if known is None or origin not in (None, known.origin):
         ledger.append(STREAM, entry, key=entry.evidence_hash, files=files)
 
 

@@ -6,7 +6,7 @@ from tiltyard.records.usage import dollars
 from tiltyard.report.charts import Chart, Point, Series, dollar_axis, share_axis
 from tiltyard.report.filters import headline
 from tiltyard.report.rendering import Page
-from tiltyard.report.run_page import ArtifactReader
+from tiltyard.report.run_values import ArtifactReader, status_of
 from tiltyard.runs.state import Run
 from tiltyard.suites.summary import BatchSummary, summarise_batch
 
@@ -20,6 +20,7 @@ def batch_page(ledger: Ledger, row: RunRow) -> Page:
     troubled = [task.run_id for task in tasks if task.run_id and set(task.statuses.values()) != {"passed"}]
     values = {
         "row": row,
+        "status": status_of(ledger, row, summary.decision),
         "summary": summary,
         "tasks": tasks[:_MOST_TASKS],
         "explained": {run_id: Run.load(ledger, run_id) for run_id in troubled[:_MOST_EXPLAINED]},

@@ -1,5 +1,6 @@
 """The page of a comparison: the verdict, what stands in the way, and each case that moved."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,18 @@ from tiltyard.stats.paired_counts import difference_interval
 
 MOST_ROWS = 200
 _MARGINS = Axis("wins less losses", -1, 1, ())
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Why the outputs cannot be shown, and the parts of the command that shows them."""
+
+    reason: str
+    arguments: str = "FILE --policy FILE"
+    prelude: str = ""
+
+    def command(self, case_id: str) -> str:
+        return f"{self.prelude}tiltyard explain {shlex.quote(case_id)} {self.arguments}"
 
 
 @dataclass(frozen=True)
@@ -40,15 +53,16 @@ class Case:
         return [*(tag for tag, holds in held.items() if holds), *([decision] if decision else [])]
 
 
-def comparison_page(comparison: Comparison, evidence: Evidence | None = None) -> Page:
-    """With the `evidence`, each case opens on its two outputs. The ledger keeps a comparison without it."""
+def comparison_page(comparison: Comparison, evidence: Evidence | Withheld) -> Page:
+    """With the `evidence`, each case opens on its two outputs."""
     champion, challenger = (comparison.variants[side].name for side in SIDES)
     tables = (sections.decision_table, sections.preferences, sections.checks, sections.claims)
     exceptions = (sections.excused, sections.waivers, sections.unstable, sections.identity)
-    cases = _cases(comparison, evidence)
+    cases = _cases(comparison, evidence if isinstance(evidence, Evidence) else None)
     values = {
         "comparison": comparison,
         "cases": cases,
+        "withheld": evidence if isinstance(evidence, Withheld) else None,
         "tags": sorted({tag for case in cases for tag in case.tags}),
         "tables": [table(comparison).shortened(MOST_ROWS) for table in tables],
         "exceptions": [table(comparison).shortened(MOST_ROWS) for table in exceptions],

@@ -19,7 +19,7 @@ _TONES = {
     ("bad", "✗"): "reject failed fail block rejected reverted worse killed rolled_back",
     ("bad", "⊘"): "disqualified",
     ("wait", "?"): "ask split hold asked needs_review review corrected inconclusive open",
-    ("void", "!"): "invalid rerun",
+    ("void", "!"): "invalid rerun interrupted",
     ("busy", "▸"): "unfinished running",
 }
 _MARKS = {status: mark for mark, statuses in _TONES.items() for status in statuses.split()}

@@ -9,7 +9,7 @@ from tiltyard.records.measuring import describe_gain
 from tiltyard.report.charts import Axis, Chart, Point, Series, axis
 from tiltyard.report.filters import headline
 from tiltyard.report.rendering import Page
-from tiltyard.report.run_page import common_values
+from tiltyard.report.run_values import common_values
 from tiltyard.runs.state import Run
 
 

@@ -6,8 +6,9 @@ from tiltyard.ledger.run_index import RunRow
 from tiltyard.ledger.store import Ledger
 from tiltyard.report.batch_page import batch_page
 from tiltyard.report.optimisation_page import optimisation_page
+from tiltyard.report.plain_page import plain_page
 from tiltyard.report.rendering import Page
-from tiltyard.report.run_page import plain_page, task_page
+from tiltyard.report.run_page import task_page
 
 _BY_MODE: dict[str, Callable[[Ledger, RunRow], Page]] = {
     "task": task_page,

@@ -26,24 +26,25 @@ class Timeline:
     seconds: float
 
 
-def timeline_of(run: Run) -> Timeline:
+def timeline_of(run: Run, *, is_running: bool) -> Timeline:
     lanes = [
         Lane(each.attempt_id, each.worker, each.status, each.started_at, each.seconds, each)
         for each in run.attempts
     ]
     if run.ruling is None:
-        lanes += _unfinished(run)
+        lanes += _unfinished(run, is_running)
     start = min((lane.start for lane in lanes), default=0.0)
     end = max((lane.start + lane.seconds for lane in lanes), default=0.0)
     return Timeline(lanes, start, max(end - start, 1e-3))
 
 
-def _unfinished(run: Run) -> list[Lane]:
-    now = time.time()
+def _unfinished(run: Run, is_running: bool) -> list[Lane]:
+    """The clock of an interrupted run stops at the last thing that it recorded."""
+    now, begun = (time.time(), "running") if is_running else (run.events[-1].at, "interrupted")
     calls = (event for event in reversed(run.events) if event.holds(CallStarted))
     began = {event.key.partition("/")[0]: event.at for event in calls}
     lanes = []
     for start in run.pending:
-        status, at = ("running", began[start.attempt_id]) if start.attempt_id in began else ("queued", now)
+        status, at = (begun, began[start.attempt_id]) if start.attempt_id in began else ("queued", now)
         lanes.append(Lane(start.attempt_id, start.worker, status, at, now - at))
     return lanes

@@ -12,7 +12,7 @@ from tiltyard.errors import TiltyardError
 from tiltyard.gateway.app import Gateway
 from tiltyard.report.rendering import Link, Page
 from tiltyard.web.access import Access
-from tiltyard.web.pages import inbox, releases, routing, run, run_list
+from tiltyard.web.pages import costs, inbox, releases, rollouts, routing, run, run_list
 from tiltyard.web.site import Fields, Website
 from tiltyard.web.source import Source
 
@@ -22,18 +22,18 @@ _VIEWS: dict[str, Callable[[Source, Fields], Page | Response]] = {
     "/runs/{run_id}": run.show,
     "/artifacts/{artifact_id}": run.artifact,
     "/inbox": inbox.show,
-    "/routing": routing.show_policy,
-    "/costs": routing.show_costs,
-    "/releases": releases.show_comparisons,
-    "/releases/{comparison_id}": releases.show_comparison,
-    "/rollouts": releases.show_rollouts,
-    "/rollouts/{name}": releases.show_rollout,
+    "/routing": routing.show,
+    "/costs": costs.show,
+    "/releases": releases.show_all,
+    "/releases/{comparison_id}": releases.show,
+    "/rollouts": rollouts.show_all,
+    "/rollouts/{name}": rollouts.show,
 }
 _ACTIONS = {
     "/runs/{run_id}/feedback": run.review,
     "/runs/{run_id}/answer": run.answer,
-    "/rollouts/{name}/advance": releases.advance_rollout,
-    "/rollouts/{name}/kill": releases.kill_rollout,
+    "/rollouts/{name}/advance": rollouts.advance,
+    "/rollouts/{name}/kill": rollouts.kill,
 }
 
 

@@ -19,9 +19,8 @@ class Source:
         with self._opening:
             if self._ledger is None:
                 self._ledger = Ledger.of(self.project, self.ledger_url)
-                self._ledger.database.patience = (
-                    0.0  # A page says that the server is lost, and does not wait.
-                )
+                # A page says that the database is lost, and does not wait for it.
+                self._ledger.database.patience = 0.0
             return self._ledger
 
     def close(self) -> None:

@@ -115,7 +115,6 @@ def review(
     host: HostOption = "127.0.0.1",
     token: TokenOption = None,
     allow_host: NamesOption = None,
-    trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Review pairs of outputs blind, in the browser. The labels become a preferences file for `compare`."""
@@ -125,7 +124,7 @@ def review(
     from tiltyard.web.server import listen, serve_until_stopped
 
     access, how = Access(host, token, tuple(allow_host or ())), reading(champion, challenger, fields)
-    desk = open_desk(files, policy, how, rubric, output, wanted=labels_per_pair, trust=trust)
+    desk = open_desk(files, policy, how, rubric, output, wanted=labels_per_pair)
     listener, done = listen(host, port), desk.progress()
     details = {"preferences": str(output.absolute()), "pairs": done.pairs, "backlog": done.backlog}
     progress(f"{done.backlog:,} of {done.pairs:,} pairs need a label. Labels go to {output}.", "")

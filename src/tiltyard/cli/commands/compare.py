@@ -60,6 +60,7 @@ def compare(
     """Decide whether a challenger replaces the champion: promote, hold, block or invalid. Calls no model."""
     from tiltyard.cli.views import comparison as view
     from tiltyard.release.evidence.bundle import gather
+    from tiltyard.release.evidence.origin import Origin
     from tiltyard.release.gate.approval import with_approval_on_file
     from tiltyard.release.gate.verdict import compare as reach_verdict
     from tiltyard.release.reports import junit as junit_report
@@ -79,7 +80,7 @@ def compare(
         (html, lambda comparison: view.html_report(comparison, evidence)),
     ]
     view.write_reports(result, reports, inputs=[*files, policy, *(preferences or ())])
-    view.keep_in_ledger(result, ledger)
+    view.keep_in_ledger(result, Origin.here(files, policy, preferences or (), how, arguments), ledger)
     view.show_comparison(result, arguments, as_json)
     finish(Exit.YES if observe else EXIT_CODES[result.verdict])
 

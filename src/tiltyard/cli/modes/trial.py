@@ -1,7 +1,6 @@
 """A trial, or a judge's sitting."""
 
 import contextlib
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
@@ -36,12 +35,11 @@ def account_for(
 def show(named: NamedRun, as_json: bool) -> None:
     run = named.run
     invoked, reason = run.entries(Invoked)[-1], run.ruling.reason if run.ruling else "It is unfinished."
-    typed = shlex.join(["tiltyard", invoked.command, *invoked.arguments])
     if as_json:
         outcome = {"decision": run.decision, "reason": reason, "cost_usd": run.usage.cost_usd}
-        print_json({"run_id": run.run_id, **outcome, "command": typed})
+        print_json({"run_id": run.run_id, **outcome, "command": invoked.typed})
     else:
-        say(f"Run {run.run_id}: {typed}\n{reason} Spent: {dollars(run.usage.cost_usd)}.")
+        say(f"Run {run.run_id}: {invoked.typed}\n{reason} Spent: {dollars(run.usage.cost_usd)}.")
         is_whole = run.decision == "admit"
         say_next("tiltyard compare FILE --policy FILE" if is_whole else f"tiltyard resume {run.run_id}")
 

@@ -11,6 +11,7 @@ from tiltyard.errors import Exit, TiltyardError
 from tiltyard.release import history
 from tiltyard.release.documents import require_not_an_input
 from tiltyard.release.evidence.bundle import Evidence
+from tiltyard.release.evidence.origin import Origin
 from tiltyard.release.gate.record import Comparison
 from tiltyard.release.gate.self_test import self_test
 from tiltyard.release.reports import sections
@@ -62,10 +63,10 @@ def html_report(comparison: Comparison, evidence: Evidence) -> str:
     return render(comparison_page(comparison, evidence))
 
 
-def keep_in_ledger(comparison: Comparison, url: str | None) -> None:
+def keep_in_ledger(comparison: Comparison, origin: Origin, url: str | None) -> None:
     """The verdict stands without it, so a ledger that is down must not change the exit code."""
     try:
-        history.record_if_in_use(comparison, Project.find(), url)
+        history.record_if_in_use(comparison, origin, Project.find(), url)
     except TiltyardError as error:
         warn(f"The comparison was not recorded. {error}")
 

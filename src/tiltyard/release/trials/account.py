@@ -1,6 +1,7 @@
 """A trial or a judge's sitting as a run in the ledger: what it spent, and how to carry it on."""
 
 import secrets
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -24,6 +25,10 @@ class Invoked(Entry):
     command: Literal["trial", "judge"]
     directory: str
     arguments: tuple[str, ...]
+
+    @property
+    def typed(self) -> str:
+        return shlex.join(["tiltyard", self.command, *self.arguments])
 
 
 @dataclass

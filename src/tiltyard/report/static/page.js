@@ -59,14 +59,24 @@ async function refresh() {
   setTimeout(refresh, REFRESH_MS);
 }
 
+// Each part that a reader can open or scroll, by a name that lasts while the page grows around it.
+function partsByName(main) {
+  const counts = new Map();
+  return all("details, pre", main).map((part) => {
+    const within = `${part.closest("[id]").id} ${part.tagName}`;
+    counts.set(within, (counts.get(within) ?? 0) + 1);
+    return [`${within} ${counts.get(within)}`, part];
+  });
+}
+
 function replace(main, fresh) {
   shown = fresh.innerHTML;
   const focusable = "a, summary, button, [tabindex]";
   const focused = all(focusable, main).indexOf(document.activeElement);
-  const opened = new Set(all("details[id][open]", main).map((part) => part.id));
+  const states = new Map(partsByName(main).map(([name, { open, scrollTop }]) => [name, { open, scrollTop }]));
   const typed = all("input[type=search], select", main).map((field) => field.value);
   main.replaceWith(fresh);
-  for (const part of all("details[id]", fresh)) part.open ||= opened.has(part.id);
+  for (const [name, part] of partsByName(fresh)) Object.assign(part, states.get(name));
   all("input[type=search], select", fresh).forEach((field, place) => (field.value = typed[place] ?? field.value));
   all("[data-filter]", fresh).forEach(filter);
   all(focusable, fresh)[focused]?.focus({ preventScroll: true });

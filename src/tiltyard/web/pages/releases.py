@@ -1,51 +1,31 @@
-"""Comparisons that the ledger has kept, and rollouts with their two controls."""
+"""Comparisons that the ledger has kept."""
 
-from urllib.parse import quote
+import shlex
 
-from tiltyard.errors import UsageError
+from tiltyard.errors import EvidenceError, UsageError
 from tiltyard.release import history
-from tiltyard.release.rollout import control, sections, switch
-from tiltyard.release.rollout.record import STAGES
-from tiltyard.release.rollout.status import rollout_names, rollout_status
-from tiltyard.report.comparison_page import comparison_page
+from tiltyard.release.evidence.bundle import Evidence
+from tiltyard.report.comparison_page import Withheld, comparison_page
 from tiltyard.report.rendering import Page
-from tiltyard.runs.session import current_person
 from tiltyard.web.site import Fields
 from tiltyard.web.source import Source
 
 
-def show_comparisons(source: Source, _: Fields) -> Page:
+def show_all(source: Source, _: Fields) -> Page:
     return Page("releases.html", "Releases", {"releases": history.newest(source.ledger)[::-1]}, "Releases")
 
 
-def show_comparison(source: Source, fields: Fields) -> Page:
-    for entry in source.ledger.entries(history.STREAM, history.Compared):
+def show(source: Source, fields: Fields) -> Page:
+    for entry in reversed(source.ledger.entries(history.STREAM, history.Compared)):
         if entry.comparison_id == fields["comparison_id"]:
-            return comparison_page(history.stored(source.ledger, entry))
+            return comparison_page(history.stored(source.ledger, entry), _evidence(entry))
     raise UsageError("unknown_comparison", "There is no such comparison.", "Choose one under Releases.")
 
 
-def show_rollouts(source: Source, _: Fields) -> Page:
-    statuses = [rollout_status(source.ledger, name) for name in rollout_names(source.ledger)]
-    return Page("rollouts.html", "Rollouts", {"rollouts": statuses}, "Rollouts", is_changing=True)
-
-
-def show_rollout(source: Source, fields: Fields) -> Page:
-    status = rollout_status(source.ledger, fields["name"])
-    values = {
-        "rollout": status,
-        "stages": STAGES,
-        "headline": sections.headline(status),
-        "parts": sections.report(status),
-    }
-    return Page("rollout.html", status.name, values, "Rollouts", is_changing=status.state == "running")
-
-
-def advance_rollout(source: Source, fields: Fields) -> str:
-    control.advance(source.ledger, fields["name"], current_person(source.project.root))
-    return f"/rollouts/{quote(fields['name'], safe='')}"
-
-
-def kill_rollout(source: Source, fields: Fields) -> str:
-    switch.kill(source.ledger, fields["name"], fields.get("reason", ""))
-    return f"/rollouts/{quote(fields['name'], safe='')}"
+def _evidence(entry: history.Compared) -> Evidence | Withheld:
+    if (origin := entry.origin) is None:
+        return Withheld("The ledger does not say where this comparison's files are.")
+    try:
+        return origin.read_again(entry.evidence_hash)
+    except EvidenceError as error:
+        return Withheld(error.message, origin.arguments, f"cd {shlex.quote(origin.directory)} && ")

@@ -1,37 +1,12 @@
-"""The routing policy, and where the money went."""
+"""The routing policy."""
 
-from typing import get_args
-
-from sqlalchemy import select
-
-from tiltyard.ledger.schema import runs
 from tiltyard.report.rendering import Page
 from tiltyard.report.routing_page import routing_page
-from tiltyard.runs.costs import RESULTS, Grouping, tally_costs
 from tiltyard.runs.options import RunOptions
 from tiltyard.runs.preview import current_policy
 from tiltyard.web.site import Fields
 from tiltyard.web.source import Source
 
-COSTED_RUNS = 500
-"""A tally reads each run's events, so a page has time for the newest only."""
-_GROUPINGS: dict[str, Grouping] = {grouping: grouping for grouping in get_args(Grouping)}
 
-
-def show_policy(source: Source, _: Fields) -> Page:
+def show(source: Source, _: Fields) -> Page:
     return routing_page(source.ledger, current_policy(source.project, source.ledger, RunOptions()))
-
-
-def show_costs(source: Source, fields: Fields) -> Page:
-    oldest = select(runs.c.started_at).order_by(runs.c.seq.desc()).offset(COSTED_RUNS - 1).limit(1)
-    since = source.ledger.database.read(lambda connection: connection.scalar(oldest))
-    costs = tally_costs(source.ledger, _GROUPINGS.get(fields.get("by", ""), "worker"), since=since or 0.0)
-    headers = [f"per {result.replace('_', ' ')}" for result in RESULTS]
-    values = {
-        "costs": costs,
-        "since": since,
-        "groupings": _GROUPINGS,
-        "results": RESULTS,
-        "per_result": headers,
-    }
-    return Page("costs.html", "Costs", values, "Costs")

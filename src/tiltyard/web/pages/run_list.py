@@ -14,6 +14,7 @@ from tiltyard.records.runs import Verdict
 from tiltyard.records.words import visible
 from tiltyard.report.filters import moment
 from tiltyard.report.rendering import Page
+from tiltyard.report.run_values import status_of
 from tiltyard.tables.writer import csv_text
 from tiltyard.web.site import Fields
 from tiltyard.web.source import Source
@@ -27,6 +28,7 @@ _LONGEST_FILTER = 200
 @dataclass(frozen=True)
 class ListedRun:
     row: RunRow
+    status: str
     winner: str | None
     cost_usd: float | None
 
@@ -56,6 +58,7 @@ def export(source: Source, fields: Fields) -> Response:
 
 def described(ledger: Ledger, rows: list[RunRow]) -> list[ListedRun]:
     ids = [row.run_id for row in rows]
+    statuses = [status_of(ledger, row, row.decision) for row in rows]
 
     def read(connection: Connection) -> list[ListedRun]:
         made = select(attempts.c.run_id, attempts.c.attempt_id, attempts.c.worker)
@@ -64,8 +67,10 @@ def described(ledger: Ledger, rows: list[RunRow]) -> list[ListedRun]:
         }
         costs = run_costs(connection, ids)
         return [
-            ListedRun(row, workers.get((row.run_id, row.winner_attempt_id)), costs.get(row.run_id, 0.0))
-            for row in rows
+            ListedRun(
+                row, status, workers.get((row.run_id, row.winner_attempt_id)), costs.get(row.run_id, 0.0)
+            )
+            for row, status in zip(rows, statuses, strict=True)
         ]
 
     return ledger.database.read(read)

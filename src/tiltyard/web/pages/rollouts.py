@@ -1,0 +1,37 @@
+"""Rollouts, with their two controls."""
+
+from urllib.parse import quote
+
+from tiltyard.release.rollout import control, sections, switch
+from tiltyard.release.rollout.record import STAGES
+from tiltyard.release.rollout.status import rollout_names, rollout_status
+from tiltyard.report.rendering import Page
+from tiltyard.runs.session import current_person
+from tiltyard.web.site import Fields
+from tiltyard.web.source import Source
+
+
+def show_all(source: Source, _: Fields) -> Page:
+    statuses = [rollout_status(source.ledger, name) for name in rollout_names(source.ledger)]
+    return Page("rollouts.html", "Rollouts", {"rollouts": statuses}, "Rollouts", is_changing=True)
+
+
+def show(source: Source, fields: Fields) -> Page:
+    status = rollout_status(source.ledger, fields["name"])
+    values = {
+        "rollout": status,
+        "stages": STAGES,
+        "headline": sections.headline(status),
+        "parts": sections.report(status),
+    }
+    return Page("rollout.html", status.name, values, "Rollouts", is_changing=status.state == "running")
+
+
+def advance(source: Source, fields: Fields) -> str:
+    control.advance(source.ledger, fields["name"], current_person(source.project.root))
+    return f"/rollouts/{quote(fields['name'], safe='')}"
+
+
+def kill(source: Source, fields: Fields) -> str:
+    switch.kill(source.ledger, fields["name"], fields.get("reason", ""))
+    return f"/rollouts/{quote(fields['name'], safe='')}"
