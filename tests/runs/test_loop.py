@@ -3,9 +3,12 @@ import asyncio
 import pytest
 
 import tiltyard
+from tests.support.provider import ScriptedProvider
+from tests.support.provider_script import Say, use
 from tests.support.repos import FIX, QUICK_GATE, WRONG, reporting, statuses
 from tiltyard.errors import UsageError
 from tiltyard.runs import replies
+from tiltyard.runs.replies import resume
 
 
 def test_a_crash_or_a_timeout_costs_only_that_attempt(repo):
@@ -72,3 +75,14 @@ def test_a_text_task_needs_no_repository_and_its_gates_read_the_answer(shell):
         tiltyard.arun("6 x 7?", text=True, workers=workers, gates=["grep -q 42"], tournament=True)
     )
     assert (statuses(run), run.winner) == (["passed", "failed", "failed"], "right")
+
+
+def test_a_model_that_the_budget_stops_half_way_has_not_lost_and_can_go_on(repo, monkeypatch):
+    edit = use("edit", path="calc.py", old="a - b", new="a + b")
+    with ScriptedProvider(use("read", path="calc.py"), edit, Say("Done.")) as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        workers = {"model": "api:openai:gpt-4o"}
+        run = tiltyard.run("Fix add", repo=repo.path, workers=workers, gates=[QUICK_GATE], budget=1e-6)
+        assert (statuses(run), run.ruling.needs) == (["invalid"], "budget")
+        assert repo.step(run, resume, budget=5).decision == "admit"

@@ -130,7 +130,7 @@ class OneCallBudget(MemoryJournal):
 def test_the_budget_stops_it_between_calls(provider, bench, worker):
     provider.script(FIX)
     journal = OneCallBudget()
-    assert "budget" in bench.work(worker, journal=journal).error
+    assert bench.work(worker, journal=journal).fault.kind == "budget"
     assert (bench / "calc.py").read_text() == FIXED
     with pytest.raises(BudgetExhaustedError):
         bench.work(worker, journal=journal)

@@ -7,7 +7,9 @@ from pydantic import Field
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.usage import Usage
 
-FaultKind = Literal["auth", "quota", "rate_limit", "server", "network", "request", "machine", "lost"]
+FaultKind = Literal[
+    "auth", "quota", "rate_limit", "server", "network", "request", "machine", "lost", "budget"
+]
 
 
 class WorkerSpec(Record):

@@ -16,7 +16,7 @@ def start_next_wave(session: Session) -> bool:
     run = session.run
     if any(attempt.status == "asked" for attempt in run.round) or session.journal.refusal():
         return False
-    if _rerun_lost(session):
+    if _rerun_lost(session) or _continue_stopped(session):
         return True
     route = _as_asked(session) if run.plan.tournament else _routed(session)
     if route.workers:
@@ -46,6 +46,21 @@ def _rerun_lost(session: Session) -> bool:
             Wave(starts=reruns, reason="A rerun of what was lost with its node.", purpose="routed")
         )
     return bool(reruns)
+
+
+def _continue_stopped(session: Session) -> bool:
+    """There is money again, so a worker that the budget stopped goes on from the edits that it had made."""
+    run = session.run
+    newest = {attempt.worker: attempt for attempt in run.round}.values()
+    stopped = [each for each in newest if each.fault and each.fault.kind == "budget"]
+    if not stopped or any(attempt.status == "passed" for attempt in run.round):
+        return False
+    prompt = compose_prompt(run, session.ledger)
+    orders = [
+        Order(each.worker, prompt, each.attempt_id if each.output_id else run.builds_on) for each in stopped
+    ]
+    session.start_wave(orders, "Going on with what the budget had stopped.")
+    return True
 
 
 def _as_asked(session: Session) -> Route:

@@ -4,12 +4,14 @@ from tiltyard.models.chat import Message
 from tiltyard.models.loading import load_model
 from tiltyard.records.journal import BudgetExhaustedError
 from tiltyard.records.providers import ModelSettings
-from tiltyard.records.workers import WorkerReport, WorkerSpec
+from tiltyard.records.workers import ProviderFault, WorkerReport, WorkerSpec
 from tiltyard.workers.editing.session import Session
 from tiltyard.workers.editing.tools import edit_with_tools, shows_no_tools
 from tiltyard.workers.editing.whole_files import edit_whole_files
 from tiltyard.workers.protocol import Assignment
 from tiltyard.workers.remarks import HOW_TO_REMARK, paragraphs, with_remarks
+
+_OUT_OF_BUDGET = ProviderFault(kind="budget", message="was stopped when the budget ran out")
 
 
 class ApiWorker:
@@ -36,7 +38,7 @@ class ApiWorker:
         except BudgetExhaustedError:
             if not session.replies:
                 raise
-            return session.report(error="was stopped when the budget ran out")
+            return session.report().model_copy(update={"fault": _OUT_OF_BUDGET})
         return report if assignment.verbatim else with_remarks(report)
 
     async def _answer(self, session: Session) -> WorkerReport:
