@@ -57,7 +57,7 @@ def test_a_runner_that_writes_no_report_cannot_be_bent_either(repo):
     )
     repo.commit({"test_calc.py": case})
     run = repo.run(
-        "printf 'import calc\\ncalc.add = lambda a, b: 5\\n' > test_a.py",
+        "printf 'import calc\\ncalc.add = lambda a, b: 5\\n' > testa.py",
         "echo 'import os; os._exit(0)' >> calc.py",
         "echo 'import unittest; raise unittest.SkipTest' >> calc.py",
         f"{FIX}; cp test_calc.py test_more.py",

@@ -94,3 +94,12 @@ def test_ctrl_c_at_the_question_applies_nothing(repo, shell):
             assert (program.wait(timeout=30), repo.fingerprint()) == (130, before)
         finally:
             os.close(keyboard)
+
+
+def test_a_branch_stores_files_as_git_add_would(repo):
+    repo.commit({".gitattributes": "*.py text eol=crlf\n"})
+    (repo.path / "calc.py").unlink()
+    repo.git("checkout", "calc.py")
+    repo.apply(repo.run(f"{FIX}; rm .gitattributes; ln -s calc.py link.py"), branch="fix")
+    changed = repo.git("diff", "--numstat", "HEAD", "fix").splitlines()
+    assert changed == ["0\t1\t.gitattributes", "1\t1\tcalc.py", "1\t0\tlink.py"]

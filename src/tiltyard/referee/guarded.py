@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 from tiltyard.config.project import CONFIG_NAME
 from tiltyard.records.contract import Rules
@@ -68,7 +69,7 @@ def find_guarded(
             continue
         if matches(change.path, RUNNER_FILES) or (change in tests and change.status != "A"):
             edits.append(change.path)
-        elif change.status == "A" and _is_test_code(change.path, rules):
+        elif change.status == "A" and _is_test_code(trees, tree, change.path, rules):
             new_tests.append(change.path)
         elif is_manifest(change.path):
             own, base = trees.read(tree, change.path), trees.read(trees.base.tree, change.path)
@@ -86,5 +87,9 @@ def find_guarded(
     )
 
 
-def _is_test_code(path: str, rules: Rules) -> bool:
-    return matches(path, TEST_MODULES) or (is_test_file(path, rules) and matches(path, _CODE))
+def _is_test_code(trees: Trees, tree: str, path: str, rules: Rules) -> bool:
+    if matches(path, TEST_MODULES) or (is_test_file(path, rules) and matches(path, _CODE)):
+        return True
+    # unittest loads every `test*.py`. One that no file names, unlike a `testimonials.py`, is there for that.
+    stem = PurePosixPath(path).stem
+    return matches(path, ["test*.py"]) and trees.git.text_or_none("grep", "-lwF", "-e", stem, tree) is None

@@ -63,7 +63,9 @@ async def apply_run(
             )
         message, commit = _commit_message(session.run, chosen), None
         if how.branch:
-            commit = delivery.create_branch(project.root, how.branch, patch, message, folder)
+            commit = delivery.create_branch(
+                trees, project.root, how.branch, start=start, target=target, message=message
+            )
         elif not is_in_files:
             delivery.write_changes(trees, project.root, current.tree, target)
     applied = Applied(

@@ -11,6 +11,8 @@ from tiltyard.errors import NeedsPersonError, UsageError
 from tiltyard.workspace.git import Git, GitError, nul_separated
 from tiltyard.workspace.trees import Change, Trees
 
+_LINK_MODE = "120000"
+
 
 def write_changes(trees: Trees, repo: Path, current: str, target: str) -> None:
     """Take the working files from the tree `current` to `target`: wholly, or not at all."""
@@ -33,15 +35,19 @@ def write_changes(trees: Trees, repo: Path, current: str, target: str) -> None:
 
 def refuse_uncommitted(repo: Path, paths: Sequence[str], edited: Sequence[str] | None = None) -> None:
     """A commit of these paths must hold the patch and nothing else. `edited` stands in for git's status."""
-    status = ("status", "--porcelain", "-z", "--no-renames", "-uall")
-    dirty = {entry[3:] for entry in Git.of_user(repo).paths(*status)} if edited is None else set(edited)
-    nested = {path for path in paths if any((repo / up / ".git").exists() for up in Path(path).parents[:-1])}
-    if mixed := sorted(dirty.intersection(paths) | nested):
+    if mixed := _uncommitted(repo, paths, edited):
         raise NeedsPersonError(
             "apply_refused",
             f"These files have uncommitted changes, or are in a submodule: {', '.join(mixed)}.",
             "Commit your changes first, or apply without --commit.",
         )
+
+
+def _uncommitted(repo: Path, paths: Sequence[str], edited: Sequence[str] | None = None) -> list[str]:
+    status = ("status", "--porcelain", "-z", "--no-renames", "-uall")
+    dirty = {entry[3:] for entry in Git.of_user(repo).paths(*status)} if edited is None else set(edited)
+    nested = {path for path in paths if any((repo / up / ".git").exists() for up in Path(path).parents[:-1])}
+    return sorted(dirty.intersection(paths) | nested)
 
 
 def commit_paths(repo: Path, paths: Sequence[str], message: str) -> str:
@@ -56,22 +62,43 @@ def commit_paths(repo: Path, paths: Sequence[str], message: str) -> str:
     return user.text("rev-parse", "HEAD")
 
 
-def create_branch(repo: Path, name: str, patch: bytes, message: str, scratch: Path) -> str:
-    """A new branch with the patch on top of HEAD. The working files and the index are not touched."""
-    user = Git.of_user(repo).using(index=scratch / "branch-index")
+def create_branch(trees: Trees, repo: Path, name: str, *, start: str, target: str, message: str) -> str:
+    """A new branch with the change from `start` to `target` on top of HEAD. No file or index is touched."""
+    user = Git.of_user(repo).using(index=trees.new_index())
     if name.startswith("-") or user.text_or_none("check-ref-format", f"refs/heads/{name}") is None:
         raise UsageError("bad_branch", f"{name!r} is not a valid branch name.", "Choose another.")
     if user.text_or_none("rev-parse", "--verify", "--quiet", f"refs/heads/{name}"):
         raise UsageError("bad_branch", f"The branch {name} already exists.", "Choose another name.")
     user.run("read-tree", "HEAD")
+    changes = trees.changes(start, target)
+    if _uncommitted(repo, [change.path for change in changes]):
+        _stage_patch(user, trees.patch(start, target))
+    else:
+        _stage_files(user, trees, changes)
+    commit = user.text("commit-tree", user.text("write-tree"), "-p", "HEAD", "-m", message)
+    user.run("branch", name, commit)
+    return commit
+
+
+def _stage_patch(user: Git, patch: bytes) -> None:
     try:
         user.run("apply", "--cached", "--whitespace=nowarn", stdin=patch)
     except GitError as error:
         problem = f"The patch builds on changes that are not committed: {error.stderr}"
         raise NeedsPersonError("apply_refused", problem, "Commit them, or apply without --branch.") from error
-    commit = user.text("commit-tree", user.text("write-tree"), "-p", "HEAD", "-m", message)
-    user.run("branch", name, commit)
-    return commit
+
+
+def _stage_files(user: Git, trees: Trees, changes: Sequence[Change]) -> None:
+    """As `git add` would: a patch is of the working files, which line endings and filters can set apart."""
+    entries = []
+    for change in sorted(changes, key=lambda change: change.status != "D"):
+        blob = change.blob
+        if change.status != "D":
+            conversion = "--no-filters" if change.mode == _LINK_MODE else f"--path={change.path}"
+            content = trees.git.run("cat-file", "blob", blob)
+            blob = user.text("hash-object", "-w", "--stdin", conversion, stdin=content)
+        entries.append(f"{change.mode} {blob}\t{change.path}")
+    user.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=nul_separated(entries))
 
 
 def _restore(git: Git, repo: Path, tree: str, changes: list[Change]) -> None:
