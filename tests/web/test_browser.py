@@ -62,7 +62,7 @@ def test_a_blocker_opens_on_its_pair_check_and_owner_and_transitions_filter(page
     expect(cases).to_contain_text(["mended"])
     page.get_by_label("Filter by text").fill("no such text")
     expect(cases).to_have_count(0)
-    page.locator("#blockers tbody a").click()
+    page.locator("#blockers").get_by_role("link", name="fail").click()
     for shown in ("It is [redacted:", "safe", "assistant-team", "results.csv:3"):
         expect(cases).to_contain_text(shown, use_inner_text=True)
 

@@ -15,10 +15,10 @@ from tiltyard.report.samples import samples_chart
 
 SHOWN_CHARACTERS = 40_000
 _TONES = {
-    ("good", "✓"): "admit passed pass promote accepted improved adopted finished applied",
+    ("good", "✓"): "admit passed pass promote accepted corrected improved adopted finished applied",
     ("bad", "✗"): "reject failed fail block rejected reverted worse killed rolled_back",
     ("bad", "⊘"): "disqualified",
-    ("wait", "?"): "ask split hold asked needs_review review corrected inconclusive open",
+    ("wait", "?"): "ask split hold asked needs_review review inconclusive open",
     ("void", "!"): "invalid rerun interrupted",
     ("busy", "▸"): "unfinished running",
 }

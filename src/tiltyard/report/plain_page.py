@@ -1,4 +1,4 @@
-"""The page of a run whose results are in files of its own: a trial, a judge's sitting, or mining."""
+"""The page of a run whose results are in files of its own: `trial`, `judge` or `mine`."""
 
 from tiltyard.ledger.run_index import RunRow
 from tiltyard.ledger.store import Ledger
