@@ -99,6 +99,13 @@ def test_every_setting_shown_is_valid():
         parse_settings(text.encode(), PAGES[page])
 
 
+def test_the_readme_lists_every_page_and_one_page_lists_every_benchmark():
+    manual = PAGES["README.md"].read_text().partition("## Manual")[2]
+    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", manual)) == set(PAGES) - {"README.md"}
+    listed = re.findall(r"`(\w+)`", PAGES["benchmarks.md"].read_text())
+    assert {path.stem for path in PROJECT.glob("benchmarks/[!_]*.py")} <= set(listed)
+
+
 def test_links_lead_somewhere():
     for page in PAGES.values():
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
