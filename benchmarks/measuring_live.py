@@ -19,7 +19,7 @@ from tiltyard.measuring.terms import BenchOptions
 from tiltyard.optimize.revisions import measure_revisions
 from tiltyard.records.journal import MemoryJournal
 from tiltyard.records.measuring import Measurement, describe_gain
-from tiltyard.runs.options import RunOptions
+from tiltyard.runs.planning.options import RunOptions
 
 REPEATS = 10
 COMMAND = f"{PYTHON} -S bench.py"

@@ -7,7 +7,7 @@ from tiltyard.measuring.terms import BenchOptions
 from tiltyard.optimize import loop
 from tiltyard.optimize.planning import CampaignOptions, plan_optimization
 from tiltyard.optimize.summary import summarise
-from tiltyard.runs.options import RunOptions
+from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.session import Venue, open_session
 from tiltyard.runs.state import Run
 

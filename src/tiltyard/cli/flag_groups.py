@@ -12,7 +12,7 @@ from tiltyard.cli.output import TrustOption
 
 if TYPE_CHECKING:
     from tiltyard.measuring.terms import BenchOptions
-    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning.options import RunOptions
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def checkout_flags(
     executor: flags.ExecutorOption = None,
     trust: TrustOption = False,
 ) -> "RunOptions":
-    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning.options import RunOptions
 
     return RunOptions(
         setup=setup or (),

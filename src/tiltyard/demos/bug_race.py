@@ -5,8 +5,8 @@ from pathlib import Path
 from tiltyard.config.project import Project
 from tiltyard.demos.playground import PYTHON, create_repository, script_worker
 from tiltyard.runs.entries import RunPlan
-from tiltyard.runs.options import RunOptions
-from tiltyard.runs.planning import plan_run
+from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.plan import plan_run
 
 CAST = {
     "searcher": "tries small mutations of the code, and keeps the first that passes the tests",

@@ -12,10 +12,10 @@ from tiltyard.release.gate.verdict import compare
 from tiltyard.release.trials.plan import TrialOptions, plan_trial
 from tiltyard.release.trials.running import Pace, run_trial
 from tiltyard.runs.entries import Wave
+from tiltyard.runs.learning.preview import current_policy
 from tiltyard.runs.library import arun
-from tiltyard.runs.options import RunOptions
-from tiltyard.runs.planning import plan_run
-from tiltyard.runs.preview import current_policy
+from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.plan import plan_run
 from tiltyard.runs.session import Venue
 from tiltyard.suites.batch import create_batch, drive_batch
 from tiltyard.suites.harvest import Search, harvest

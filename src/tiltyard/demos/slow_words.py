@@ -8,7 +8,7 @@ from tiltyard.measuring.terms import BenchOptions
 from tiltyard.optimize.entries import Campaign
 from tiltyard.optimize.planning import CampaignOptions, plan_optimization
 from tiltyard.runs.entries import RunPlan
-from tiltyard.runs.options import RunOptions
+from tiltyard.runs.planning.options import RunOptions
 
 CAST = {
     "counter": "counts the words in one pass",

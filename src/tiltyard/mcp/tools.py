@@ -18,11 +18,11 @@ from tiltyard.mcp.background import BackgroundRuns, RunReport
 from tiltyard.measuring.terms import BenchOptions
 from tiltyard.optimize.revisions import measure_revisions
 from tiltyard.records.journal import MemoryJournal
-from tiltyard.runs.feedback import give_feedback
-from tiltyard.runs.judge_planning import plan_judge, require_judge
-from tiltyard.runs.options import RunOptions
-from tiltyard.runs.planning import plan_run
-from tiltyard.runs.preview import preview_route
+from tiltyard.runs.learning.feedback import give_feedback
+from tiltyard.runs.learning.preview import preview_route
+from tiltyard.runs.planning.judge import plan_judge, require_judge
+from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.plan import plan_run
 
 Json = dict[str, Any]
 Task = Annotated[str, Field(description="What is wanted, complete in itself: workers see no conversation.")]

@@ -7,7 +7,7 @@ from tiltyard.optimize.arms import Arm, campaign_of
 from tiltyard.optimize.entries import ArmEnded
 from tiltyard.optimize.summary import summarise_arm
 from tiltyard.records.runs import Decision
-from tiltyard.runs.deciding import spending_warnings
+from tiltyard.runs.deciding.decision import spending_warnings
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
 

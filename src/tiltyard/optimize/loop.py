@@ -18,7 +18,7 @@ from tiltyard.records.base import printable
 from tiltyard.records.evidence import Baseline
 from tiltyard.records.runs import RunReopened, RunStarted
 from tiltyard.runs.entries import RunPlan
-from tiltyard.runs.planning import check_budget
+from tiltyard.runs.planning.plan import check_budget
 from tiltyard.runs.session import Session, current_person
 from tiltyard.runs.state import Run
 from tiltyard.runs.waves import carry_out, gather_limited

@@ -10,8 +10,8 @@ from tiltyard.records.contract import Snapshot
 from tiltyard.records.journal import Journal
 from tiltyard.records.measuring import Measurement
 from tiltyard.referee.installed_project import arrange_imports
-from tiltyard.runs.contracts import freeze_contract
-from tiltyard.runs.options import RunOptions
+from tiltyard.runs.planning.contracts import freeze_contract
+from tiltyard.runs.planning.options import RunOptions
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.snapshot import head_commit, snapshot_of_revision, take_snapshot

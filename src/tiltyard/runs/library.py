@@ -9,8 +9,8 @@ from tiltyard.config.project import Project
 from tiltyard.ledger.store import Ledger
 from tiltyard.runs.applying import apply_run
 from tiltyard.runs.loop import drive, refuse_unrunnable
-from tiltyard.runs.options import RunOptions
-from tiltyard.runs.planning import plan_run
+from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.plan import plan_run
 from tiltyard.runs.session import Venue, Watcher, create_run, open_session
 from tiltyard.runs.state import Run
 

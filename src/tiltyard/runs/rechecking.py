@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
 from tiltyard.errors import UsageError
 from tiltyard.records.runs import RunReopened
-from tiltyard.runs.contracts import check_rules
-from tiltyard.runs.deciding import decide
+from tiltyard.runs.deciding.decision import decide
+from tiltyard.runs.planning.contracts import check_rules
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
 from tiltyard.runs.waves import gather_limited

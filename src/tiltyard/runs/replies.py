@@ -8,10 +8,10 @@ from tiltyard.errors import UsageError
 from tiltyard.records.base import printable
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Decision, RunReopened
-from tiltyard.runs.camps import chosen_attempt
+from tiltyard.runs.deciding.camps import chosen_attempt
 from tiltyard.runs.entries import Reply
 from tiltyard.runs.loop import drive, record_baseline
-from tiltyard.runs.planning import check_budget
+from tiltyard.runs.planning.plan import check_budget
 from tiltyard.runs.prompts import compose_prompt
 from tiltyard.runs.session import Order, Session, current_person
 from tiltyard.runs.state import Run

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tiltyard.routing.dispatch import Dispatcher, Route
 from tiltyard.runs.entries import Reply, RouteEnded, Wave
+from tiltyard.runs.learning.reverts import notice_reverts
 from tiltyard.runs.prompts import compose_prompt
-from tiltyard.runs.reverts import notice_reverts
 from tiltyard.runs.session import Order, Session
 
 

@@ -20,9 +20,9 @@ from tiltyard.records.runs import RunStarted
 from tiltyard.routing.dispatch import Purpose
 from tiltyard.routing.memory import Memory
 from tiltyard.runs.entries import RunPlan, Start, Wave
+from tiltyard.runs.learning.teaching import append_and_teach
 from tiltyard.runs.slots import Slots, SlottedJournal
 from tiltyard.runs.state import Run
-from tiltyard.runs.teaching import append_and_teach
 from tiltyard.workspace.git import Git
 
 

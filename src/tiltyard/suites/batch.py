@@ -21,11 +21,11 @@ from tiltyard.records.base import Artifacts, Entry, printable
 from tiltyard.records.evidence import Baseline
 from tiltyard.records.runs import Decision, RunReopened, RunStarted
 from tiltyard.records.usage import dollars
-from tiltyard.runs.entrants import Entrants, find_entrants
 from tiltyard.runs.entries import RunPlan
-from tiltyard.runs.options import RunOptions
+from tiltyard.runs.learning.reverts import notice_reverts
+from tiltyard.runs.planning.entrants import Entrants, find_entrants
+from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.replies import resume
-from tiltyard.runs.reverts import notice_reverts
 from tiltyard.runs.session import Session, Venue, create_run, current_person, open_session
 from tiltyard.runs.slots import Slots
 from tiltyard.runs.state import Run

@@ -13,9 +13,9 @@ from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import printable
 from tiltyard.records.journal import BudgetExhaustedError
 from tiltyard.records.runs import Decision, RunStarted
-from tiltyard.runs.contracts import freeze_contract
-from tiltyard.runs.options import ContractOptions, RunOptions
-from tiltyard.runs.roster import check_workers, resolve_workers
+from tiltyard.runs.planning.contracts import freeze_contract
+from tiltyard.runs.planning.options import ContractOptions, RunOptions
+from tiltyard.runs.planning.roster import check_workers, resolve_workers
 from tiltyard.runs.session import current_person
 from tiltyard.suites.mining import Mined, candidate_commits, verify
 from tiltyard.suites.wording import Restater, safe_wording

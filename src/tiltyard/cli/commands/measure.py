@@ -9,7 +9,7 @@ from tiltyard.cli.output import MEASURE_PANEL, JsonOption, finish, print_json, p
 
 if TYPE_CHECKING:
     from tiltyard.measuring.terms import BenchOptions
-    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning.options import RunOptions
 
 app = typer.Typer()
 

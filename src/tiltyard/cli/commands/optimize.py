@@ -11,7 +11,7 @@ from tiltyard.cli.output import MEASURE_PANEL, JsonOption, LedgerOption, finish
 
 if TYPE_CHECKING:
     from tiltyard.measuring.terms import BenchOptions
-    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning.options import RunOptions
 
 app = typer.Typer()
 

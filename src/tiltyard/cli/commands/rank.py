@@ -52,8 +52,8 @@ def rank(
     from tiltyard.judging.candidates import read_candidates
     from tiltyard.judging.record import Dossier, prepare_folder
     from tiltyard.records.base import printable
-    from tiltyard.runs.judge_planning import plan_judge, require_judge
-    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning.judge import plan_judge, require_judge
+    from tiltyard.runs.planning.options import RunOptions
 
     project, warnings = Project.find(), list[str]()
     settings = project.settings(trust=trust, ignore_untrusted=judge is not None)
@@ -113,7 +113,7 @@ def comparisons(
 ) -> None:
     """Export a run's judging: comparisons.json, each of the judge's replies, and winner.md."""
     from tiltyard.cli.sessions import named_run
-    from tiltyard.runs.judging_record import dossier_of, dossier_with_summary
+    from tiltyard.runs.deciding.record import dossier_of, dossier_with_summary
 
     with named_run(run, ledger) as named:
         dossier = named.drive(dossier_with_summary) if summary else dossier_of(named.run)

@@ -31,8 +31,8 @@ def route(
     from tiltyard.cli.views.routing import show_route
     from tiltyard.config.project import Project
     from tiltyard.ledger.store import Ledger
-    from tiltyard.runs.options import RunOptions
-    from tiltyard.runs.preview import preview_route
+    from tiltyard.runs.learning.preview import preview_route
+    from tiltyard.runs.planning.options import RunOptions
 
     options = RunOptions(
         workers=workers or (),
@@ -62,8 +62,8 @@ def policy(
     from tiltyard.cli.views.routing import show_policy
     from tiltyard.config.project import Project
     from tiltyard.ledger.store import Ledger
-    from tiltyard.runs.options import RunOptions
-    from tiltyard.runs.preview import current_policy
+    from tiltyard.runs.learning.preview import current_policy
+    from tiltyard.runs.planning.options import RunOptions
     from tiltyard.tables.writer import write_file
 
     project = Project.find()
@@ -90,8 +90,8 @@ def costs(
     from tiltyard.cli.views.costs import show_costs
     from tiltyard.config.project import Project
     from tiltyard.ledger.store import Ledger
-    from tiltyard.runs.costs import tally_costs
-    from tiltyard.runs.reverts import notice_reverts
+    from tiltyard.runs.learning.costs import tally_costs
+    from tiltyard.runs.learning.reverts import notice_reverts
 
     project = Project.find()
     with Ledger.of(project, ledger) as opened:
@@ -120,7 +120,7 @@ def feedback(
     """Tell the router what you made of a run. `apply` already counts as acceptance."""
     from tiltyard.cli.sessions import named_run
     from tiltyard.runs.entries import Review
-    from tiltyard.runs.feedback import give_feedback
+    from tiltyard.runs.learning.feedback import give_feedback
     from tiltyard.runs.session import current_person
 
     if reject and (accept or corrected):

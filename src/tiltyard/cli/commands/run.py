@@ -13,7 +13,7 @@ from tiltyard.cli.output import RUN_PANEL, JsonOption, LedgerOption
 
 if TYPE_CHECKING:
     from tiltyard.measuring.terms import BenchOptions
-    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning.options import RunOptions
 
 app = typer.Typer()
 
@@ -61,7 +61,7 @@ def run(
     from tiltyard.cli.starting import start_run
     from tiltyard.config.project import Project
     from tiltyard.measuring.terms import BenchOptions
-    from tiltyard.runs.planning import plan_run
+    from tiltyard.runs.planning.plan import plan_run
 
     options = replace(
         options,

@@ -44,7 +44,7 @@ def init(
         draft_policy_command(files, output, as_json, force)
         return
     from tiltyard.config.project import Project
-    from tiltyard.runs.first_settings import write_first_settings
+    from tiltyard.runs.upkeep.first_settings import write_first_settings
 
     project = Project.find()
     proposal = write_first_settings(project, force=force)
@@ -90,7 +90,7 @@ def trust(
 def doctor(ledger: LedgerOption = None, trust: TrustOption = False, as_json: JsonOption = False) -> None:
     """Check the repository, sandbox, ledger, settings and workers. Spends nothing."""
     from tiltyard.config.project import Project
-    from tiltyard.runs.diagnosis import diagnose
+    from tiltyard.runs.upkeep.diagnosis import diagnose
 
     findings = list(diagnose(Project.find(), ledger, trust=trust))
     is_well = all(finding.state != "problem" for finding in findings)
@@ -111,7 +111,7 @@ def gc(
     as_json: JsonOption = False,
 ) -> None:
     """Remove abandoned checkouts and old cached setups. Evidence is never removed."""
-    from tiltyard.runs.leftovers import find_leftovers, size_of
+    from tiltyard.runs.upkeep.leftovers import find_leftovers, size_of
     from tiltyard.workspace.reaper import remove_tree
 
     sizes = {str(folder): size_of(folder) for folder in find_leftovers(days)}

@@ -11,7 +11,7 @@ from tiltyard.cli.flag_groups import attempt_flags, with_flags
 from tiltyard.cli.output import ROUTE_PANEL, JsonOption, LedgerOption, TrustOption
 
 if TYPE_CHECKING:
-    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning.options import RunOptions
 
 app = typer.Typer()
 
@@ -43,7 +43,7 @@ def mine(
     from tiltyard.cli.views.mining import MiningLog
     from tiltyard.config.project import Project
     from tiltyard.ledger.store import Ledger
-    from tiltyard.runs.options import RunOptions
+    from tiltyard.runs.planning.options import RunOptions
     from tiltyard.suites.harvest import Search, harvest
 
     options = RunOptions(

@@ -12,8 +12,8 @@ from tiltyard.cli.views.progress_bar import progress_bar
 from tiltyard.config.project import Project
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.runs import EXIT_CODES
-from tiltyard.runs.options import RunOptions
-from tiltyard.runs.planning import check_budget, plan_run
+from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.plan import check_budget, plan_run
 from tiltyard.runs.session import Venue
 from tiltyard.suites.batch import create_batch, drive_batch
 from tiltyard.suites.estimate import estimate_batch

@@ -14,7 +14,7 @@ from tiltyard.errors import UsageError
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.usage import dollars
 from tiltyard.release.trials.account import Account, Invoked
-from tiltyard.runs.planning import check_budget
+from tiltyard.runs.planning.plan import check_budget
 
 # Trust is given anew each time, and a ledger's URL may hold a password.
 _NOT_KEPT = ("trust", "ledger", "retry", "as_json")

@@ -2,8 +2,8 @@
 
 from tiltyard.cli.output import console, new_table, plain, say, say_next
 from tiltyard.records.usage import dollars
-from tiltyard.runs.costs import RESULTS, CostRow, Costs
-from tiltyard.runs.saving import Saving
+from tiltyard.runs.learning.costs import RESULTS, CostRow, Costs
+from tiltyard.runs.learning.saving import Saving
 
 
 def show_costs(costs: Costs) -> None:

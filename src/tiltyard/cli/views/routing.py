@@ -6,7 +6,7 @@ from tiltyard.cli.output import console, new_table, plain, say, say_next
 from tiltyard.records.usage import dollars
 from tiltyard.routing.explanations import Belief, Step
 from tiltyard.routing.policy import Policy
-from tiltyard.runs.preview import RoutePreview
+from tiltyard.runs.learning.preview import RoutePreview
 
 
 def show_route(task: str, preview: RoutePreview) -> None:

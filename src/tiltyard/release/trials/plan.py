@@ -23,8 +23,8 @@ from tiltyard.release.redaction import Redactor
 from tiltyard.release.terms import SIDES, Side
 from tiltyard.release.trials.repo_cases import Contracts
 from tiltyard.release.trials.suite import Case, read_cases, read_suite
-from tiltyard.runs.options import ContractOptions
-from tiltyard.runs.roster import check_workers
+from tiltyard.runs.planning.options import ContractOptions
+from tiltyard.runs.planning.roster import check_workers
 from tiltyard.tables.text import Warn, ignore
 
 IN_PROCESS = "python"

@@ -6,8 +6,8 @@ from functools import cached_property
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
 from tiltyard.records.contract import Contract
-from tiltyard.runs.contracts import freeze_contract
-from tiltyard.runs.options import ContractOptions
+from tiltyard.runs.planning.contracts import freeze_contract
+from tiltyard.runs.planning.options import ContractOptions
 from tiltyard.suites.task_contracts import task_contract
 from tiltyard.suites.tasks import task_from_row
 from tiltyard.tables.reader import Row

@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from tiltyard.ledger.schema import runs
 from tiltyard.report.rendering import Page
-from tiltyard.runs.costs import RESULTS, Grouping, tally_costs
+from tiltyard.runs.learning.costs import RESULTS, Grouping, tally_costs
 from tiltyard.web.site import Fields
 from tiltyard.web.source import Source
 

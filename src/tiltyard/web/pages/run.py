@@ -18,7 +18,7 @@ from tiltyard.report.pages import run_page
 from tiltyard.report.rendering import Page
 from tiltyard.runs import replies
 from tiltyard.runs.entries import Review
-from tiltyard.runs.feedback import give_feedback
+from tiltyard.runs.learning.feedback import give_feedback
 from tiltyard.runs.session import Venue, current_person, open_session
 from tiltyard.runs.state import Run
 from tiltyard.web.site import Fields

@@ -9,8 +9,8 @@ from tiltyard.records.base import Artifacts
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.panels import CrossTest, Pairing, Panel
 from tiltyard.referee.cross_testing import is_test_material
-from tiltyard.runs.camps import form_camps
-from tiltyard.runs.judge import RunJudge
+from tiltyard.runs.deciding.camps import form_camps
+from tiltyard.runs.deciding.judge import RunJudge
 from tiltyard.runs.session import Session
 from tiltyard.runs.waves import gather_limited
 

@@ -14,7 +14,7 @@ from tiltyard.records.base import Record
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Applied, Decision
 from tiltyard.runs.entries import Feedback, Reply, Wave
-from tiltyard.runs.saving import Saving, SavingTally
+from tiltyard.runs.learning.saving import Saving, SavingTally
 from tiltyard.runs.state import Run
 
 Grouping = Literal["worker", "kind", "repo", "person", "day", "week", "month"]

@@ -6,11 +6,11 @@ from tiltyard.records.evidence import Attempt
 from tiltyard.records.judging import Ranking
 from tiltyard.records.panels import Panel
 from tiltyard.records.runs import Decision
-from tiltyard.runs.camps import put_to_person
-from tiltyard.runs.judge import RunJudge
-from tiltyard.runs.panels import convene
+from tiltyard.runs.deciding.camps import put_to_person
+from tiltyard.runs.deciding.judge import RunJudge
+from tiltyard.runs.deciding.panels import convene
+from tiltyard.runs.deciding.shortlist import Shortlist, by_judgement, by_rule, shortlist
 from tiltyard.runs.session import Session
-from tiltyard.runs.shortlist import Shortlist, by_judgement, by_rule, shortlist
 from tiltyard.runs.state import Run
 
 

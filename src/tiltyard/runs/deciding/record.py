@@ -10,7 +10,7 @@ from tiltyard.ledger.journal import finished_calls
 from tiltyard.records.journal import BudgetExhaustedError, ScopedJournal
 from tiltyard.records.judging import Ranked
 from tiltyard.records.usage import Usage, total_usage
-from tiltyard.runs.judge import RunJudge
+from tiltyard.runs.deciding.judge import RunJudge
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
 

@@ -12,7 +12,7 @@ from tiltyard.config.settings import Settings
 from tiltyard.errors import UsageError
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import WorkerSpec
-from tiltyard.runs.options import Workers
+from tiltyard.runs.planning.options import Workers
 from tiltyard.workers.command import first_program
 from tiltyard.workers.loading import load_worker
 

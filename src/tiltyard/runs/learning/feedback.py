@@ -7,10 +7,10 @@ from tiltyard.records.base import Entry
 from tiltyard.records.runs import Applied
 from tiltyard.routing.lessons import Relabelled
 from tiltyard.routing.memory import Memory
-from tiltyard.runs.entrants import checked_kind
 from tiltyard.runs.entries import Feedback, Review
+from tiltyard.runs.learning.teaching import append_and_teach
+from tiltyard.runs.planning.entrants import checked_kind
 from tiltyard.runs.state import Run
-from tiltyard.runs.teaching import append_and_teach
 
 MOST_MINUTES = 100_000
 

@@ -11,7 +11,7 @@ from tiltyard.config.settings import Settings
 from tiltyard.errors import UsageError
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Contract, Gate, HiddenFile, Rules, SandboxSettings, Snapshot
-from tiltyard.runs.options import ContractOptions
+from tiltyard.runs.planning.options import ContractOptions
 from tiltyard.workspace.patterns import DROPPINGS, check_patterns, matches
 
 T = TypeVar("T")

@@ -8,10 +8,10 @@ from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Decision
 from tiltyard.records.usage import dollars
 from tiltyard.records.words import listed
-from tiltyard.runs.choosing import choose_among
+from tiltyard.runs.deciding.choosing import choose_among
+from tiltyard.runs.deciding.shortlist import by_rule
 from tiltyard.runs.entries import RouteEnded, Wave
 from tiltyard.runs.session import Session
-from tiltyard.runs.shortlist import by_rule
 
 
 async def decide(session: Session) -> Decision:

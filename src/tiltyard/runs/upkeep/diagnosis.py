@@ -10,8 +10,8 @@ from tiltyard.errors import TiltyardError
 from tiltyard.judging.judges.loading import kinship_warnings, load_judge
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
-from tiltyard.runs.planning import UNCONFINED
-from tiltyard.runs.roster import check_workers, resolve_workers
+from tiltyard.runs.planning.plan import UNCONFINED
+from tiltyard.runs.planning.roster import check_workers, resolve_workers
 from tiltyard.workspace.sandbox import working_bubblewrap
 from tiltyard.workspace.snapshot import head_commit
 

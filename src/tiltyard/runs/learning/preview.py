@@ -10,10 +10,10 @@ from tiltyard.routing.explanations import Plan
 from tiltyard.routing.memory import Memory
 from tiltyard.routing.policy import Policy, describe_policy
 from tiltyard.routing.profile import Profile
-from tiltyard.runs.entrants import find_entrants
-from tiltyard.runs.options import RunOptions
-from tiltyard.runs.reverts import notice_reverts
-from tiltyard.runs.roster import resolve_workers
+from tiltyard.runs.learning.reverts import notice_reverts
+from tiltyard.runs.planning.entrants import find_entrants
+from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.roster import resolve_workers
 from tiltyard.workers.detect import list_price
 
 

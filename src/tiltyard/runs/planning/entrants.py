@@ -12,9 +12,9 @@ from tiltyard.config.settings import KindRule, Risk, RoutingSettings, Settings
 from tiltyard.errors import UsageError
 from tiltyard.records.workers import WorkerSpec
 from tiltyard.routing.profile import Profile, profile_task
-from tiltyard.runs.contracts import as_tuple
-from tiltyard.runs.options import RunOptions
-from tiltyard.runs.roster import resolve_workers
+from tiltyard.runs.planning.contracts import as_tuple
+from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.roster import resolve_workers
 from tiltyard.workers.detect import list_price
 from tiltyard.workspace.patterns import check_patterns
 

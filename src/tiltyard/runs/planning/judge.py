@@ -13,7 +13,7 @@ from tiltyard.judging.judges.loading import kinship_warnings, load_judge
 from tiltyard.judging.rubrics import parse_rubric, read_rubric
 from tiltyard.records.judging import Rubric
 from tiltyard.records.workers import WorkerSpec
-from tiltyard.runs.options import RunOptions
+from tiltyard.runs.planning.options import RunOptions
 
 
 def plan_judge(

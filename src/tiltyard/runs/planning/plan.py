@@ -9,13 +9,13 @@ from tiltyard.errors import UsageError
 from tiltyard.executors.protocol import load_executor
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Contract, Snapshot
-from tiltyard.runs.bench_gate import with_bench_gate
-from tiltyard.runs.contracts import as_tuple, freeze_contract
-from tiltyard.runs.entrants import find_entrants
 from tiltyard.runs.entries import RunPlan
-from tiltyard.runs.judge_planning import plan_judge
-from tiltyard.runs.options import RunOptions
-from tiltyard.runs.roster import check_project_programs, check_workers
+from tiltyard.runs.planning.benchmark import with_bench_gate
+from tiltyard.runs.planning.contracts import as_tuple, freeze_contract
+from tiltyard.runs.planning.entrants import find_entrants
+from tiltyard.runs.planning.judge import plan_judge
+from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.roster import check_project_programs, check_workers
 from tiltyard.workspace.git import Git
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.sandbox import working_bubblewrap

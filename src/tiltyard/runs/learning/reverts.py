@@ -10,7 +10,7 @@ from tiltyard.ledger.run_index import list_runs
 from tiltyard.ledger.schema import runs
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.runs import Applied
-from tiltyard.runs.feedback import give_feedback
+from tiltyard.runs.learning.feedback import give_feedback
 from tiltyard.runs.state import Run
 from tiltyard.workspace.git import Git
 from tiltyard.workspace.guard import scratch_folder

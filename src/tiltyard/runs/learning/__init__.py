@@ -1,0 +1,1 @@
+"""What runs teach the router, and what they have cost."""

@@ -1,0 +1,1 @@
+"""Setting a project up, checking it, and tidying after it."""
