@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import subprocess
@@ -108,8 +109,10 @@ def test_the_demo_is_won_by_the_worker_that_really_fixes_the_bug(shell):
 
 
 def test_gc_removes_the_checkouts_of_dead_processes_only(shell):
-    dead, alive = (shell.home / f"tiltyard-work-{owner}-x" for owner in (2**22 + 1, os.getpid()))
+    dead, alive = shell.home / "tiltyard-work-1-x", shell.home / "tiltyard-work-2-x"
     dead.mkdir()
     alive.mkdir()
+    fcntl.flock(held := os.open(alive, os.O_RDONLY), fcntl.LOCK_SH)
     assert shell.tiltyard("gc", "--json", env={"TMPDIR": str(shell.home)}).json["removed"] == [str(dead)]
+    os.close(held)
     assert (dead.exists(), alive.exists()) == (False, True)

@@ -145,3 +145,9 @@ def test_a_script_brings_its_interpreter_into_the_sandbox(repo, shell):
 def test_a_worker_whose_script_the_project_lacks_is_refused(repo):
     with pytest.raises(UsageError, match="which is missing"):
         repo.run("./fix.sh --now")
+
+
+def test_a_confined_worker_can_read_the_files_that_its_command_names_by_a_glob(repo, shell):
+    (shell.home / "upstream").mkdir()
+    (shell.home / "upstream/calc.py").write_text(BUGGY.replace("a - b", "a + b"))
+    assert repo.run(f"cp {shell.home}/upstream/*.py .").decision == "admit"

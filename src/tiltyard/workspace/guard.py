@@ -1,6 +1,7 @@
 """Nothing that this process starts or checks out outlives it, even after kill -9."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import secrets
@@ -21,6 +22,8 @@ class Guard:
     def __init__(self) -> None:
         self.owner = os.getpid()
         self.scratch_root = Path(tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}{self.owner}-")).resolve()
+        # Held for life, so that `is_abandoned` works even from another container.
+        fcntl.flock(os.open(self.scratch_root, os.O_RDONLY), fcntl.LOCK_SH)
         self._token = secrets.token_hex(8)
         self._serial = itertools.count()
         reading_end, self._pipe = os.pipe()
@@ -60,6 +63,17 @@ def guard() -> Guard:
         if os.getpid() not in _guards:
             _guards[os.getpid()] = Guard()
         return _guards[os.getpid()]
+
+
+def is_abandoned(scratch_root: Path) -> bool:
+    descriptor = os.open(scratch_root, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(descriptor)
+    return True
 
 
 def new_scratch_folder() -> Path:

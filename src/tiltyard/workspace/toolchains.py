@@ -1,5 +1,6 @@
 """Finding the folders that the programs on a PATH need, without exposing the rest of a home folder."""
 
+import glob
 import os
 import re
 import shlex
@@ -15,6 +16,8 @@ _SYSTEM_SETTINGS = """
     ssl/certs ssl/openssl.cnf terminfo timezone
 """
 _HOME_TOOLCHAINS = (".rustup", ".local/share/uv/python", ".local/share/mise", ".cache/node/corepack")
+# Text such as `/*` in a script is no path, and must not open the whole disk.
+_ANCHORED = re.compile(r"(/[^/*?\[]+){2}/")
 _CREDENTIAL_FILES = ("credentials", "credentials.toml")
 
 
@@ -75,7 +78,9 @@ def paths_named_in(command: str) -> tuple[Path, ...]:
         words = []
     words += re.findall(r"(?<![\w.:/$})~])~?/[^\s'\"`;&|<>(),:]+", command)
     found: set[Path] = set()
-    for path in {Path(os.path.normpath(re.sub("^~", str(home), word))) for word in words}:
+    named = {os.path.normpath(re.sub("^~", str(home), word)) for word in words}
+    named |= {match for word in named if _ANCHORED.match(word) for match in glob.glob(word)}  # noqa: PTH207
+    for path in map(Path, named):
         too_wide = len(path.parts) < 3 or path.parts[1] in ("dev", "proc", "sys") or home.is_relative_to(path)
         if path.is_absolute() and not too_wide and os.access(path, os.R_OK):
             found.update([path, *program_paths(path, home)] if path.is_file() else [path])
