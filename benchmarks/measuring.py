@@ -5,14 +5,13 @@ import itertools
 import os
 import random
 from collections.abc import Callable
-from pathlib import Path
 from statistics import fmean
 
 from scipy.stats import ttest_ind
 
 import tiltyard
+from benchmarks import DATA
 
-DATA = Path(os.environ.get("TILTYARD_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 TRIALS = int(os.environ.get("TILTYARD_TRIALS", "1000"))
 GAINS = (0.0, 0.05, 0.10, 0.25)
 BLOCK = 30

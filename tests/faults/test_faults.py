@@ -36,7 +36,13 @@ def test_a_faulty_provider_costs_its_own_attempt_and_no_other(repo, monkeypatch,
         for name, value in provider.env.items():
             monkeypatch.setenv(name, value)
         workers = {"model": "api:openai:gpt-4o-mini", "script": f"cmd:{FIX}"}
-        run = tiltyard.run("Fix add", workers=workers, gates=[QUICK_GATE], tournament=True, timeout=4)
+        run = tiltyard.run(
+            "Fix add",
+            workers=workers,
+            gates=[QUICK_GATE],
+            tournament=True,
+            timeout=4 if isinstance(fault, Hang) else 120,
+        )
     # A hang cannot be told from a slow model, and running past the time limit is a failure.
     assert (statuses(run), run.winner) == (
         ["failed" if isinstance(fault, Hang) else "invalid", "passed"],
