@@ -126,8 +126,8 @@ def test_a_confined_worker_sees_neither_the_ledger_nor_hidden_gates_and_cannot_w
 
 
 def test_an_unconfined_server_that_sheds_its_session_and_its_environment_is_still_ended(repo, shell):
-    if not shutil.which("prlimit"):
-        pytest.skip("needs the program prlimit")
+    for name in ("prlimit", "flock"):
+        (shell.bin / name).symlink_to(needs.program(name))
     lock = shell.home / "lock"
     server = f"setsid env -i {shutil.which('flock')} {lock} /bin/sleep 20 >/dev/null 2>&1 &"
     repo.run(f"{server} while flock -n {lock} true; do sleep 0.02; done; {FIX}", sandbox=False)
