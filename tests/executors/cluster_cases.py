@@ -42,7 +42,7 @@ def test_a_capable_node_runs_the_attempt_with_its_own_key_and_no_shared_disk(clu
     run = shell.tiltyard(
         "run", "Fix add", *GATE, *arguments, env={"NODE_API_KEY": "key-of-driver-0123456789"}
     ).json
-    assert (run["decision"], run["cost_usd"]) == ("admit", 0.5), run
+    assert (run.get("decision"), run.get("cost_usd")) == ("admit", 0.5), json.dumps(run)
     log = shell.tiltyard("show", "last", "--attempt", "w", "--json").json["log"]
     assert log.startswith("west\nkey-of-west\n")
     assert "No such file" in log

@@ -18,6 +18,8 @@ ADDRESS, CLIENT_ADDRESS = "127.0.0.1:6379", "ray://127.0.0.1:10001"
 LOGIN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "dummy-token-of-the-test-cluster"}
 SETTINGS = {
     **LOGIN,
+    # With it on, the process that Ray forks for a client sometimes dies at birth.
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "500",

@@ -22,6 +22,7 @@ from tiltyard.workspace.snapshot import pack_tree
 _CAPABILITY_SHARE = 0.001
 _RECHECK_SECONDS = 5
 _STOP_SECONDS = 10
+_JOIN_TRIES = 3
 
 
 class RayExecutor:
@@ -76,10 +77,7 @@ class RayExecutor:
             if not ray.is_initialized():
                 # Ray prints news of the cluster on stdout, which is kept for results.
                 self._connection.enter_context(contextlib.redirect_stdout(sys.stderr))
-                try:
-                    ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR)
-                except (ConnectionError, RuntimeError, ValueError) as error:
-                    raise _unreachable(self._address, error) from error
+                _join(ray, self._address)
                 self._connection.callback(ray.shutdown)
             self._ray = ray
         return self._ray
@@ -125,6 +123,19 @@ class RayExecutor:
             await asyncio.wait_for(host.stop.remote(), _STOP_SECONDS)
         with contextlib.suppress(self._ray.exceptions.RayError, ConnectionError):
             self._ray.kill(host)
+
+
+def _join(ray: Any, address: str) -> None:
+    """Ray's client server now and then loses the process that it forks for a new client."""
+    for tries_left in reversed(range(_JOIN_TRIES)):
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            ray.shutdown()
+            if not (tries_left and isinstance(error, ConnectionAbortedError)):
+                raise _unreachable(address, error) from error
+        else:
+            return
 
 
 async def _serve(call: JournalCall, journal: Journal) -> tuple[str | None, str | None]:
