@@ -5,8 +5,9 @@ import pytest
 import tiltyard
 from tests.support.provider import ScriptedProvider
 from tests.support.provider_script import Say, use
-from tests.support.repos import FIX, QUICK_GATE, WRONG, reporting, statuses
+from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG, reporting, statuses
 from tiltyard.errors import UsageError
+from tiltyard.records.workers import WorkerSpec
 from tiltyard.runs import replies
 from tiltyard.runs.replies import resume
 
@@ -86,3 +87,13 @@ def test_a_model_that_the_budget_stops_half_way_has_not_lost_and_can_go_on(repo,
         run = tiltyard.run("Fix add", repo=repo.path, workers=workers, gates=[QUICK_GATE], budget=1e-6)
         assert (statuses(run), run.ruling.needs) == (["invalid"], "budget")
         assert repo.step(run, resume, budget=5).decision == "admit"
+
+
+def test_a_model_without_tools_is_not_shown_the_settings_that_it_may_not_touch(repo, monkeypatch):
+    repo.commit({"tiltyard.toml": "# Private remark.\n"})
+    with ScriptedProvider(f"calc.py\n```\n{BUGGY.replace('a - b', 'a + b')}```") as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        worker = WorkerSpec(name="small", spec="api:openai:gpt-4o-mini", edit_format="whole")
+        assert tiltyard.run("Fix add", workers=[worker], gates=[QUICK_GATE]).decision == "admit"
+    assert "Private remark" not in provider.requests[0].text

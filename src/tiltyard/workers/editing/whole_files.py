@@ -3,6 +3,7 @@
 import contextlib
 import re
 
+from tiltyard.config.project import CONFIG_NAME
 from tiltyard.models.chat import Message
 from tiltyard.records.workers import WorkerReport
 from tiltyard.workers.editing.blocks import fenced, files_in
@@ -25,7 +26,8 @@ async def edit_whole_files(session: Session, room: int) -> WorkerReport:
     said, previous = "", None
     for _ in range(session.spec.max_turns or MOST_ROUNDS):
         failure = "" if passed else f"The tests fail:\n{fenced(shortened(output, room // 8))}"
-        names = await files.names()
+        # The rules name this file only to forbid it, and a small model rewrites whatever it is shown.
+        names = [name for name in await files.names() if name != CONFIG_NAME]
         shown = _choose(files, names, f"{said}\n{task}\n{failure}", room)
         if passed and shown == previous:
             break
