@@ -97,5 +97,6 @@ def _session_lock(ledger: Ledger, name: str) -> Iterator[bool]:
         connection.commit()
         yield bool(acquired)
     finally:
-        with contextlib.suppress(DBAPIError):
-            connection.close()
+        # The server ends a closed session a moment later, and the next holder may come sooner.
+        with contextlib.suppress(DBAPIError), contextlib.closing(connection):
+            connection.execute(select(func.pg_advisory_unlock_all()))
