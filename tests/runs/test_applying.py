@@ -3,6 +3,7 @@ import pty
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -89,6 +90,8 @@ def test_ctrl_c_at_the_question_applies_nothing(repo, shell):
         shown = b""
         while b"Apply this patch?" not in shown:
             shown += os.read(keyboard, 4096)
+        # Python does not notice a signal that lands between writing the question and starting to read.
+        time.sleep(1)
         program.send_signal(signal.SIGINT)
         try:
             assert (program.wait(timeout=30), repo.fingerprint()) == (130, before)
