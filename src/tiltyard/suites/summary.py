@@ -106,12 +106,9 @@ def _standing(score: WorkerScore) -> tuple[float, float, str]:
 
 
 def _score(worker: str, made: Sequence[Row[Any]]) -> WorkerScore:
-    statuses, costs = (
-        Counter(each.status for each in made),
-        [each.cost_usd for each in made if each.status != "invalid"],
-    )
+    statuses, costs = Counter(each.status for each in made), [each.cost_usd for each in made]
     passed, valid = statuses["passed"], statuses["passed"] + statuses["failed"] + statuses["disqualified"]
-    cost = None if None in costs else sum(each.cost_usd or 0.0 for each in made)
+    cost = None if None in costs else sum(costs)
     return WorkerScore(
         worker=worker,
         attempts=len(made),
