@@ -51,6 +51,14 @@ install_nextest() { from_conda cargo-nextest=0.9.132; }
 install_go() { from_conda go-nocgo=1.26.3; }
 install_jvm() { from_conda openjdk=21.0.10 maven=3.9.16 gradle=9.3.1; }
 
+# The build cache of someone who has run `go test` before. Without one, the first run compiles for a minute.
+install_gocache() {
+    mkdir -p "$prefix/sample"
+    echo 'module sample' >"$prefix/sample/go.mod"
+    printf 'package sample\nimport "testing"\nfunc TestNothing(*testing.T) {}\n' >"$prefix/sample/a_test.go"
+    env -i GOCACHE="$prefix/go-build" HOME="$prefix" "$tools/go/bin/go" test -C "$prefix/sample" >/dev/null
+}
+
 # A local repository for Maven and Gradle. The versions are those of the distribution's release.
 install_jars() {
     from_debian junit4 junit5 libsurefire-java libmaven-{compiler,jar,resources}-plugin-java
@@ -69,7 +77,7 @@ step() {
 }
 
 mkdir -p "$tools/done"
-(($#)) || set -- python pytest django tox uv node rust nextest go jvm jars
+(($#)) || set -- python pytest django tox uv node rust nextest go gocache jvm jars
 for name; do
     step "$name"
 done

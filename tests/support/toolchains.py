@@ -23,12 +23,15 @@ STEPS = {
     "node": ("node",),
     "cargo": ("rust",),
     "nextest": ("rust", "nextest"),
-    "go": ("go",),
+    "go": ("go", "gocache"),
     "maven": ("jvm", "jars"),
     "gradle": ("jvm", "jars"),
 }
 # A JVM that lives for seconds gains nothing from the optimising compiler or a concurrent collector.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 
 
 def installed(step):
@@ -60,7 +63,14 @@ def link_node_modules(folder, runner):
     (modules / ".bin" / runner).symlink_to((source / ".bin" / runner).readlink())
 
 
+def _tox(shell, prefix):
+    # Unpacking pip into each new environment would take most of a run, and its update looks for a network.
+    return {"VIRTUALENV_NO_SEED": "1"}
+
+
 def _uv(shell, prefix):
+    # uv passes over the Python of a virtual environment.
+    (shell.bin / "python3").symlink_to((prefix / "bin" / "python3").resolve())
     return {
         "UV_OFFLINE": "1",
         "UV_NO_INDEX": "1",
@@ -78,6 +88,8 @@ def _rust(shell, prefix):
 
 
 def _go(shell, prefix):
+    warm, cache = installed("gocache") / "go-build", shell.home / ".cache" / "go-build"
+    shutil.copytree(warm, cache, copy_function=shutil.copyfile, dirs_exist_ok=True)
     return {"GOPROXY": "off", "GOTOOLCHAIN": "local"}
 
 
@@ -87,6 +99,9 @@ def _jvm(shell, prefix):
         # Real folders, so that what Maven writes there stays with the test.
         shutil.copytree(installed("jars"), repository, copy_function=_link_or_copy)
         (shell.home / ".m2" / "settings.xml").write_text("<settings><offline>true</offline></settings>\n")
+        # Where nothing confines it, a daemon would outlive the test.
+        (shell.home / ".gradle").mkdir(exist_ok=True)
+        (shell.home / ".gradle" / "gradle.properties").write_text("org.gradle.daemon=false\n")
     for name in ("expr", "which"):
         if not (shell.bin / name).exists():
             (shell.bin / name).symlink_to(needs.program(name))
@@ -104,4 +119,4 @@ def _link_or_copy(source, target):
         shutil.copyfile(source, target)
 
 
-_SETTINGS = {"uv": _uv, "node": _node, "rust": _rust, "go": _go, "jvm": _jvm}
+_SETTINGS = {"tox": _tox, "uv": _uv, "node": _node, "rust": _rust, "go": _go, "jvm": _jvm}
