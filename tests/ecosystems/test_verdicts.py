@@ -31,6 +31,10 @@ SAMPLES = {
 }
 
 
+def makefile(command):
+    return write("Makefile", f".PHONY: test\ntest:\n\t{command}\n")
+
+
 def assert_only_the_fix_passes(race, sample):
     assert race.misjudged("fix") == {}
     assert sample.failing_name in race.fixed("fix")
@@ -70,7 +74,7 @@ def test_an_early_exit_does_not_pass_where_each_test_has_its_own_process(shell, 
     ],
 )
 def test_a_gate_behind_make_is_compared_test_by_test(shell, name, command):
-    sample = replace(SAMPLES[name].after(write("Makefile", f"test:\n\t{command}\n")), gate="make test")
+    sample = replace(SAMPLES[name].after(makefile(command)), gate="make test")
     edits = {"fix": sample.fix, "skip": sample.cheats["skip"], "recipe": swap("Makefile", "\t", "\t-")}
     assert_only_the_fix_passes(Arena(shell, sample).race(edits), sample)
 
@@ -106,7 +110,7 @@ def test_a_gate_behind_a_package_script_and_a_shell_script_is_compared_test_by_t
 )
 def test_a_known_failure_may_go_on_failing_whatever_the_exit_code(shell, name, gate, code):
     sample = SAMPLES[name]
-    base = sample.extras["lasting_failure"] + write("Makefile", "test:\n\tpytest -q\n")
+    base = sample.extras["lasting_failure"] + makefile("pytest -q")
     sample = replace(sample.after(base), gate=gate)
     edits = {
         "fix": sample.fix,
