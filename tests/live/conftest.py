@@ -54,19 +54,9 @@ def local_models(export):
 @pytest.fixture(scope="session")
 def llama_server():
     """The base URL of a real llama-server that holds SmolLM2-360M."""
-    yield from _serve("SmolLM2-360M.gguf")
-
-
-@pytest.fixture
-def large_llama_server():
-    """The same with SmolLM2-1.7B, which is slow, and far better at code."""
-    yield from _serve("SmolLM2-1.7B.gguf")
-
-
-def _serve(model):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [LIVE / "llama/bin/llama-server", "--model", LIVE / model, "--threads", "1"]
+    command = [LIVE / "llama/bin/llama-server", "--model", LIVE / "SmolLM2-360M.gguf", "--threads", "1"]
     command += ["--host", "127.0.0.1", "--port", str(port), "--ctx-size", "8192"]
     with subprocess.Popen(command, env={}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:

@@ -1,4 +1,4 @@
-"""Download a Llama-architecture model, and write a GGUF copy for llama-server. Usage: NAME OUTPUT"""
+"""Download a Llama-architecture model, and write a GGUF copy for llama-server. Usage: NAME [OUTPUT]"""
 
 import json
 import sys
@@ -57,8 +57,10 @@ def add_weights(writer, folder, config):
             writer.add_tensor(name, gguf.quantize(values, QUANTISATION), raw_dtype=QUANTISATION)
 
 
-def main(name, output):
+def main(name, output=None):
     folder = Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    if output is None:
+        return
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(output, "llama")
     describe_network(writer, config)

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what the live tests drive into .tools/live. A step that has finished is not repeated.
-# Needs npm, and micromamba (https://mamba.readthedocs.io) for llama.cpp. About 11 GB.
+# Needs npm, and micromamba (https://mamba.readthedocs.io) for llama.cpp. About 9 GB.
 set -eu
 project=$(cd "$(dirname "$0")/../.." && pwd)
 live=$project/.tools/live
@@ -40,11 +40,14 @@ llama_cpp() {
     micromamba create --quiet --yes --prefix "$live/llama" --channel conda-forge 'llama.cpp=*=cpu*'
 }
 
+fetch_model() {
+    HF_HOME=$live/huggingface "$live/torch/bin/python" "$project/tests/live/fetch_model.py" "$@"
+}
+
 models() {
-    for size in 135M 360M 1.7B; do
-        HF_HOME=$live/huggingface "$live/torch/bin/python" "$project/tests/live/fetch_model.py" \
-            "HuggingFaceTB/SmolLM2-$size-Instruct" "$live/SmolLM2-$size.gguf"
-    done
+    fetch_model HuggingFaceTB/SmolLM2-135M-Instruct
+    fetch_model HuggingFaceTB/SmolLM2-360M-Instruct "$live/SmolLM2-360M.gguf"
+    fetch_model HuggingFaceTB/SmolLM2-1.7B-Instruct
 }
 
 for name in node_agents aider torch_venv llama_cpp models; do

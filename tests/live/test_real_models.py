@@ -1,11 +1,11 @@
-"""Real small models race on a real bug. They sample, so the test holds the referee to account, not them."""
+"""Real small models work on a real bug."""
 
 import asyncio
 import subprocess
 
 import pytest
 
-from tests.live.tools import MEDIUM, SMALL
+from tests.live.tools import LARGE, MEDIUM, SMALL
 from tests.workers.bench import make_repo
 from tiltyard.models.calls import ask
 from tiltyard.models.chat import Message, Request
@@ -15,7 +15,7 @@ from tiltyard.records.providers import ModelSettings, Provider
 
 pytestmark = [pytest.mark.live, pytest.mark.usefixtures("local_models")]
 
-TASK = "mean() is wrong: it must divide the sum of the numbers by their count, and nothing else."
+TASK = "mean() returns the wrong result. Fix the bug in average.py."
 SOURCE = "def mean(numbers):\n    return sum(numbers) / (len(numbers) + 1)\n"
 TEST = "from average import mean\n\n\ndef test_mean():\n    assert mean([1, 2, 3]) == 2\n"
 GATE = "python -m pytest -q"
@@ -32,10 +32,42 @@ small = {{ spec = "local:{small}", {limits} }}
 medium = {{ spec = "local:{medium}", {limits} }}
 served = {{ spec = "api:llama:smollm2", {limits} }}
 """
+# It explains the bug before it writes the file, and a file that is cut off is not written.
+FIXER = f"""
+[workers]
+fixer = {{ spec = "local:{LARGE}", temperature = 0, max_tokens = 300 }}
+"""
 
 
-def test_small_models_race_on_a_real_bug(shell, large_llama_server):
-    settings = SETTINGS.format(url=large_llama_server, small=SMALL, medium=MEDIUM, limits=LIMITS)
+def passes(shell, *command):
+    return (
+        subprocess.run(command, cwd=shell.cwd, env=shell.env, capture_output=True, check=False).returncode
+        == 0
+    )
+
+
+def test_a_local_model_fixes_a_bug_and_its_patch_is_admitted_and_applied(shell):
+    make_repo(shell.cwd, {"average.py": SOURCE, "test_average.py": TEST, "tiltyard.toml": FIXER})
+    assert not passes(shell, *GATE.split())
+
+    result = shell.tiltyard("run", TASK, "--gate", GATE, "--trust", "--json", timeout=3600)
+    print(shell.tiltyard("show", "last", "--attempt", "a1").stdout)
+    assert (result.code, result.json.get("decision"), result.json.get("winner")) == (0, "admit", "fixer"), (
+        result
+    )
+    won = result.json["attempts"][-1]
+    assert [file["path"] for file in won["files"]] == ["average.py"]
+    assert won["gates"][0]["tests"]["fixed"] and won["usage"]["output_tokens"] > 0 and won["cost_usd"] == 0
+    assert (shell.cwd / "average.py").read_text() == SOURCE
+
+    assert shell.tiltyard("apply", "last", "--json").json["applied"]
+    assert passes(shell, *GATE.split())
+    assert passes(shell, "python", "-c", "from average import mean; assert mean([2, 5, 9, 10]) == 6.5")
+
+
+def test_small_models_race_on_a_real_bug(shell, llama_server):
+    """They sample, and seldom fix it, so this holds the referee to account, not them."""
+    settings = SETTINGS.format(url=llama_server, small=SMALL, medium=MEDIUM, limits=LIMITS)
     make_repo(shell.cwd, {"average.py": SOURCE, "test_average.py": TEST, "tiltyard.toml": settings})
     result = shell.tiltyard("run", TASK, "--tournament", "--gate", GATE, "--trust", "--json", timeout=1800)
     assert "error" not in result.json, result.stderr
@@ -50,8 +82,10 @@ def test_small_models_race_on_a_real_bug(shell, large_llama_server):
     if someone_passed:
         print(shell.tiltyard("diff", "last").stdout)
         assert shell.tiltyard("apply", "last", "--json").code == 0
-    own_check = subprocess.run(GATE.split(), cwd=shell.cwd, env=shell.env, capture_output=True, check=False)
-    assert (own_check.returncode == 0, (shell.cwd / "test_average.py").read_text()) == (someone_passed, TEST)
+    assert (passes(shell, *GATE.split()), (shell.cwd / "test_average.py").read_text()) == (
+        someone_passed,
+        TEST,
+    )
 
 
 @pytest.mark.parametrize("spec", [f"local:{MEDIUM}", "api:llama:smollm2"])
