@@ -82,7 +82,8 @@ def run(shell: Shell, repo: Repo, commands: list[str], *options: str) -> float:
     seconds, done = metered(shell, *tiltyard, *workers, *options, cwd=repo.path)
     attempts = json.loads(done.stdout or "{}").get("attempts", [])
     if [attempt["status"] for attempt in attempts] != ["passed"] * len(commands):
-        raise UnmeasuredError(f"not every attempt passed:\n{done.stdout}{done.stderr}")
+        outcomes = "; ".join(f"{attempt['status']}, {attempt['reason']}" for attempt in attempts)
+        raise UnmeasuredError(f"not every attempt passed: {outcomes or done.stdout + done.stderr}")
     return seconds
 
 
