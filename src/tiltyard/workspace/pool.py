@@ -1,0 +1,349 @@
+"""Folders that are used again and again, and are each time an exact copy of a template.
+
+Making a checkout, installing into it and building it costs far more than putting back the few files that the
+last use changed. A change shows in a file's ctime, which no program can set.
+"""
+
+import contextlib
+import fcntl
+import marshal
+import os
+import secrets
+import shutil
+import stat
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from tiltyard.config.trust import user_folder
+from tiltyard.records.base import Record, fingerprint
+from tiltyard.workspace.guard import guard
+from tiltyard.workspace.reaper import remove_tree
+
+KEPT_BYTES = 8 << 30
+"""For one repository's templates, and again for its idle slots. One template and two slots always stay."""
+_MOST_TEMPLATES, _MOST_IDLE_SLOTS = 8, 16
+_RECENT_SECONDS = 600
+
+Listing = dict[str, tuple[int, int, int]]
+"""By path, parents first: the mode, a stamp that any write changes, and a version that copies share."""
+
+
+class Label(Record):
+    """What a template holds."""
+
+    terms: str
+    """Only a template made on the same terms can be the start of another."""
+    tree: str
+    copies: str = ""
+    """Stands for the state of the user's files that were copied in."""
+    copied: tuple[str, ...] = ()
+    installed: tuple[str, ...] | None = None
+    """What setup made, or None where it must run for every checkout."""
+    relocatable: tuple[str, ...] = ()
+    """The files that hold the checkout's own path."""
+    id: str = ""
+    size: int = 0
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.terms, self.tree, self.copies
+
+
+@dataclass
+class Template:
+    """Nobody changes it, or hands it out as a slot, until it is closed."""
+
+    folder: Path
+    label: Label
+    lock: int | None
+
+    def close(self) -> None:
+        if self.lock is not None:
+            os.close(self.lock)
+        self.lock = None
+
+
+def pools_root() -> Path:
+    return user_folder("XDG_CACHE_HOME", ".cache") / "checkouts"
+
+
+class Pool:
+    """One repository's templates and slots. Any number of processes may share it."""
+
+    def __init__(self, repo: Path) -> None:
+        name = fingerprint(str(repo))[:12]
+        self.root = pools_root().resolve() / name
+        if self.root.is_relative_to(repo) or not _can_write(self.root):
+            self.root = guard().scratch_root / name
+            self.root.mkdir(exist_ok=True)
+
+    def best_template(self, fitness: Callable[[Label], int | None]) -> Template | None:
+        """The newest of the fittest. One whose fitness is None will not do."""
+        with self._exclusively():
+            rated = [
+                (rating, *each) for each in self._templates() if (rating := fitness(each[1])) is not None
+            ]
+            for _, folder, label in sorted(rated, key=lambda each: -each[0]):
+                if (lock := _try_lock(folder, fcntl.LOCK_SH)) is not None:
+                    (folder / "label.json").touch()
+                    return Template(folder, label, lock)
+        return None
+
+    def lease(self, template: Template | None) -> "Slot":
+        """A copy of the template, or an empty slot."""
+        with self._exclusively():
+            ready = f"ready-{template.label.id if template else ''}"
+            idle = sorted(self._slots(), key=lambda folder: not (folder / ready).exists())
+            locked = ((folder, _try_lock(folder, fcntl.LOCK_EX)) for folder in idle)
+            folder, lock = next((each for each in locked if each[1] is not None), (None, None))
+            if folder is None or lock is None:
+                folder = Path(tempfile.mkdtemp(prefix="slot-", dir=self.root))
+                lock = _try_lock(folder, fcntl.LOCK_EX)
+        assert lock is not None
+        slot = Slot(self, folder, lock, template)
+        try:
+            slot.fill()
+        except BaseException:
+            slot.discard()
+            raise
+        return slot
+
+    def has_room_for_slots(self, size: int) -> bool:
+        return len(self._slots()) <= max(2, min(_MOST_IDLE_SLOTS, KEPT_BYTES // max(size, 1)))
+
+    def publish(self, folder: Path, label: Label, lock: int) -> Template:
+        with self._exclusively():
+            (folder / "label.new").write_text(label.model_dump_json())
+            (folder / "label.new").replace(folder / "label.json")
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        return Template(folder, label, lock)
+
+    def retire_needless(self) -> None:
+        """Old templates become slots, which differ little from the new ones."""
+        with self._exclusively():
+            seen: set[object] = set()
+            size = 0
+            for folder, label in self._templates():
+                is_recent = (folder / "label.json").stat().st_mtime > time.time() - _RECENT_SECONDS
+                has_room = size + label.size <= KEPT_BYTES and len(seen) < (
+                    _MOST_TEMPLATES if is_recent else 2
+                )
+                if not seen or (has_room and label.key not in seen):
+                    seen.add(label.key)
+                    size += label.size
+                elif (lock := _try_lock(folder, fcntl.LOCK_EX)) is not None:
+                    (folder / "label.json").unlink()
+                    os.close(lock)
+
+    def _templates(self) -> list[tuple[Path, Label]]:
+        """Newest first."""
+        found = []
+        for file in self.root.glob("slot-*/label.json"):
+            with contextlib.suppress(OSError, ValidationError):
+                found.append((file.parent, Label.model_validate_json(file.read_bytes())))
+        return sorted(found, key=lambda each: each[1].id, reverse=True)
+
+    def _slots(self) -> list[Path]:
+        return [folder for folder in self.root.glob("slot-*") if not (folder / "label.json").exists()]
+
+    @contextlib.contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        self.root.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+class Slot:
+    """One holder's to change, until it is released, discarded or made a template."""
+
+    def __init__(self, pool: Pool, folder: Path, lock: int, template: Template | None) -> None:
+        self._pool, self._folder, self._template = pool, folder, template
+        self._lock: int | None = lock
+        self._listing: Listing | None = None
+        self._size = 0
+        self.content = folder / "content"
+
+    def fill(self) -> None:
+        marks = [mark.name for mark in self._folder.glob("ready-*")]
+        for mark in marks:
+            (self._folder / mark).unlink()
+        os.utime(self._folder)
+        if self._template is None or self.content.is_dir():
+            self.content.mkdir(exist_ok=True)
+            if not self._template or f"ready-{self._template.label.id}" not in marks:
+                self.reset()
+                self._save_listing()
+            return
+        # With the lock, a copy that outlives this process still keeps others out.
+        command = ["cp", "-a", f"{self._template.folder}/content", str(self.content)]
+        done = subprocess.run(
+            command, env={"PATH": os.defpath}, capture_output=True, pass_fds=[self._lock or 0], check=False
+        )
+        if done.returncode:
+            raise OSError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
+        root, wanted = f"{self.content}/", self._wanted()
+        self._listing = {
+            path: (mode, _stamp(os.lstat(root + path)), version)
+            for path, (mode, _, version) in wanted.items()
+        }
+        self._save_listing()
+
+    def reset(self, keep: Callable[[str], bool] | None = None) -> list[str]:
+        """Make it the template's copy again, but for what `keep` names. Returns kept files that differ."""
+        wanted, known, root = self._wanted(), self._known(), f"{self.content}/"
+        listing: Listing = {}
+        differing, tidied, waiting = [], {""}, [("", False)]
+        self._size = 0
+        while waiting:
+            folder, is_in_kept = waiting.pop()
+            for entry in list(os.scandir(root + folder)):
+                path, status = folder + entry.name, entry.stat(follow_symlinks=False)
+                is_kept = is_in_kept or (keep is not None and keep(path))
+                found, model = _describe(status, known.get(path)), wanted.get(path)
+                is_same = model is not None and model[2] == found[2]
+                if not (is_same or (is_kept and found[2] != _SPECIAL)):
+                    _remove(entry)
+                    continue
+                listing[path] = found
+                self._size += status.st_size
+                if found[2] == _FOLDER:
+                    listing[path] = _with_mode(
+                        entry, found, model[0] if model and not is_kept else found[0] | stat.S_IRWXU
+                    )
+                    waiting.append((f"{path}/", is_kept))
+                    tidied.update(() if is_kept else [path])
+                elif not is_same:
+                    differing.append(path)
+        self._restore(listing, tidied, keep)
+        self._listing = listing
+        return differing
+
+    def make_template(self, label: Label) -> Template:
+        """Of what the last `reset` left."""
+        assert self._lock is not None
+        self._save_listing()
+        label = label.model_copy(update={"id": f"{time.time_ns()}{secrets.token_hex(4)}", "size": self._size})
+        template, self._lock = self._pool.publish(self._folder, label, self._lock), None
+        return template
+
+    def release(self) -> None:
+        """Nothing of this use stays on disk, and the next starts at once."""
+        if self._lock is None:
+            return
+        if self._template and self._pool.has_room_for_slots(self._template.label.size):
+            with contextlib.suppress(OSError):
+                self.reset()
+                self._save_listing()
+                (self._folder / f"ready-{self._template.label.id}").touch()
+                os.close(self._lock)
+                self._lock = None
+        self.discard()
+
+    def discard(self) -> None:
+        if self._lock is not None:
+            remove_tree(self._folder)
+            os.close(self._lock)
+            self._lock = None
+
+    def _restore(self, listing: Listing, tidied: set[str], keep: Callable[[str], bool] | None) -> None:
+        wanted = self._wanted()
+        if self._template is None or not (missing := wanted.keys() - listing.keys()):
+            return
+        source, root = f"{self._template.folder}/content/", f"{self.content}/"
+        for path in sorted(missing):
+            if path.rpartition("/")[0] in tidied and not (keep and keep(path)):
+                mode, _, version = wanted[path]
+                if version == _FOLDER:
+                    Path(root + path).mkdir(mode)
+                    tidied.add(path)
+                else:
+                    shutil.copy2(source + path, root + path, follow_symlinks=False)
+                listing[path] = (mode, _stamp(status := os.lstat(root + path)), version)
+                self._size += status.st_size
+
+    def _wanted(self) -> Listing:
+        return _template_listing(self._template.folder, self._template.label.id) if self._template else {}
+
+    def _known(self) -> Listing:
+        return _read_listing(self._folder) if self._listing is None else self._listing
+
+    def _save_listing(self) -> None:
+        (self._folder / "listing").write_bytes(marshal.dumps(self._listing))
+
+
+_FOLDER, _SPECIAL = 0, 1
+"""The versions of every folder, and of sockets and pipes, which no template holds."""
+
+
+def _stamp(status: os.stat_result) -> int:
+    return hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size))
+
+
+def _describe(status: os.stat_result, known: tuple[int, int, int] | None) -> tuple[int, int, int]:
+    mode = status.st_mode
+    if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        stamp = _stamp(status)
+        return known if known and known[1] == stamp else (mode, stamp, stamp)
+    return mode, 0, _FOLDER if stat.S_ISDIR(mode) else _SPECIAL
+
+
+def _with_mode(entry: os.DirEntry[str], found: tuple[int, int, int], mode: int) -> tuple[int, int, int]:
+    if found[0] != mode:
+        Path(entry).chmod(stat.S_IMODE(mode))
+    return mode, found[1], found[2]
+
+
+def _remove(entry: os.DirEntry[str]) -> None:
+    if not entry.is_dir(follow_symlinks=False):
+        Path(entry).unlink()
+        return
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(entry, ignore_errors=True)
+    remove_tree(entry)
+    if os.path.lexists(entry):
+        raise OSError(f"{entry.path} cannot be removed")
+
+
+def _read_listing(folder: Path) -> Listing:
+    """With none, every file counts as changed."""
+    try:
+        listing: Listing = marshal.loads((folder / "listing").read_bytes())
+    except (OSError, EOFError, ValueError):
+        return {}
+    return listing
+
+
+@lru_cache(maxsize=4)
+def _template_listing(folder: Path, template_id: str) -> Listing:
+    listing: Listing = marshal.loads((folder / "listing").read_bytes())
+    return listing
+
+
+def _try_lock(folder: Path, mode: int) -> int | None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def _can_write(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
