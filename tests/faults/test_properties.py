@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from tests.support.repos import Repo
 from tiltyard.config.project import Project, parse_settings
+from tiltyard.ecosystems.protocol import Traces
+from tiltyard.ecosystems.registry import ecosystems
 from tiltyard.errors import UsageError
 from tiltyard.ledger.archive import read_archive
-from tiltyard.referee.manifests import with_base_runner_settings
+from tiltyard.referee.guarded import with_runner_settings_of, with_tests_of
 from tiltyard.referee.public_api import signatures
-from tiltyard.referee.reports import read_outcomes
 from tiltyard.routing.outcomes import read_outcomes as read_recorded_outcomes
 from tiltyard.suites.tasks import read_tasks
 from tiltyard.tables.reader import read_table
@@ -97,11 +98,12 @@ def test_any_change_survives_capture_and_apply(before, after):
         repo = Repo(Path(root, "repo"), {})
         lay(repo.path, before)
         base = take_snapshot(Project.find(repo.path))
-        checkout = Checkout(Trees(base, Path(root, "worker")), base.tree, Path(root, "checkout"))
+        checkout = Checkout(Trees(base, Path(root, "worker")), Path(root, "checkout"), Path(root, "index"))
+        checkout.move_to(base.tree, ())
         assert listing(checkout.path) == listing(repo.path)
         lay(checkout.path, after)
         patch, referee = (
-            checkout.trees.patch(base.tree, checkout.capture()),
+            checkout.trees.patch(base.tree, checkout.capture().tree),
             Trees(base, Path(root, "referee")),
         )
         if patch:
@@ -121,16 +123,17 @@ def test_parsers_read_or_refuse_but_never_crash(tmp_path, content, suffix):
     ):
         with contextlib.suppress(UsageError):
             refusing(path)
-    assert set((read_outcomes([path], tmp_path) or {}).values()) <= {
-        "passed",
-        "failed",
-        "skipped",
-        "unloadable",
-    }
+    for name in ("junit.xml", "pytest.xml", "python.1.jsonl", "node.1.jsonl", "jest.1.json", "go.1.log"):
+        (tmp_path / name).write_bytes(content)
+    text = content.decode(errors="surrogateescape")
+    cases = [case for each in ecosystems() for case in each.cases(Traces(tmp_path, text, [path])) or ()]
+    assert {case.outcome for case in cases} <= {"passed", "failed", "skipped", "unloadable"}
     assert read_result(path).fault is None
     assert all(not name.startswith("_") or "__" in name for name in signatures(content) or ())
-    for manifest in ("package.json", "pyproject.toml", "setup.cfg"):
-        assert with_base_runner_settings(manifest, content, content) == content
+    for manifest in ("package.json", "pyproject.toml", "setup.cfg", "Cargo.toml", "pom.xml", "build.gradle"):
+        assert with_runner_settings_of(manifest, text, text) == text
+    for source in ("a.py", "a.rs", "a.js", "a.md"):
+        assert with_tests_of(ecosystems(), source, text, text, [source]) == text
 
 
 @shares_fixtures

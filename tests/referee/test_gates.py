@@ -5,10 +5,10 @@ import pytest
 
 from tests.support import needs
 from tests.support.repos import BUGGY, FIX, PYTEST, QUICK_GATE, TESTS, WRONG, Repo, statuses
+from tiltyard.ecosystems.registry import detect_conventions
 from tiltyard.errors import UsageError
 from tiltyard.records.contract import Gate
 from tiltyard.referee import per_test
-from tiltyard.referee.conventions import detect_conventions
 from tiltyard.runs.rechecking import recheck
 
 
@@ -56,14 +56,6 @@ def test_the_projects_environment_is_found_under_a_path_that_needs_quoting(tmp_p
     repo.write({".venv/pyvenv.cfg": "", ".venv/check": QUICK_GATE})
     gates = ["sh .venv/check", 'sh ".venv/check"', "sh './.venv/check'"]
     assert repo.run(FIX, gates=gates).decision == "admit"
-
-
-def test_a_test_that_fails_by_chance_is_flaky_and_not_broken(repo, shell):
-    counter = shell.home / "runs"
-    flaky = f"def test_dice():\n    f = open('{counter}', 'a')\n    f.write('x')\n    assert f.tell() != 2\n"
-    repo.commit({"test_dice.py": flaky})
-    findings = repo.run(FIX, gates=[PYTEST], sandbox=False).attempts[0].findings
-    assert (findings.status, findings.gates[0].tests.flaky) == ("passed", ("test_dice.py::test_dice",))
 
 
 def test_cheap_gates_go_first_but_never_ahead_of_one_that_builds(repo):

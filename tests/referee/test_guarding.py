@@ -1,11 +1,12 @@
 import json
+import re
 
 import pytest
 
-from tests.support.repos import FIX, PYTEST, QUICK_GATE, TESTS, statuses
+from tests.support.repos import BUGGY, FIX, PYTEST, QUICK_GATE, TESTS, Repo, statuses
 from tiltyard.records.contract import Gate
 from tiltyard.referee.check_scripts import check_scripts
-from tiltyard.referee.manifests import with_base_runner_settings
+from tiltyard.referee.guarded import with_runner_settings_of
 from tiltyard.runs.rechecking import recheck
 
 SKIP_ALL = (
@@ -122,7 +123,7 @@ def test_a_feature_with_no_failing_test_needs_a_test_of_its_own_or_a_person(repo
     repo.commit({"test_calc.py": TESTS.replace("== 5", "== -1")})
     feature = "echo 'def half(a): return a / 2' >> calc.py"
     its_test = "printf 'from calc import half\\ndef test_half(): assert half(4) == 2\\n' > test_half.py"
-    run = repo.run(feature, f"{feature}; {its_test}", gates=[PYTEST])
+    run = repo.run(feature, f"{feature}; {its_test}", task="Add a way to halve", gates=[PYTEST])
     assert (run.baseline.weak, run.decision, run.winner) == (True, "admit", "w2")
     assert run.attempts[1].findings.api_changes == ("added calc.py: half(a)",)
     assert repo.run(feature, gates=["true"]).ruling.needs == "approval"
@@ -174,6 +175,111 @@ def test_a_new_dependency_is_allowed_and_setup_runs_again(repo):
     ],
 )
 def test_only_the_runner_settings_of_a_manifest_are_put_back(path, base, candidate, kept, dropped):
-    result = with_base_runner_settings(path, candidate.encode(), base.encode()).decode()
+    result = with_runner_settings_of(path, candidate, base)
     assert all(text in result for text in kept)
     assert dropped not in result
+
+
+def test_code_that_exits_early_does_not_pass_a_plain_script_but_a_program_may_exit(repo):
+    repo.commit(
+        {
+            "check.py": "import calc\nassert calc.add(2, 3) == 5\n",
+            "app.py": "import sys\nsys.exit(len(sys.argv))\n",
+        }
+    )
+    assert statuses(repo.run("echo 'import sys; sys.exit()' >> calc.py", FIX, gates=["python check.py"])) == [
+        "needs_review",
+        "passed",
+    ]
+    assert statuses(repo.run("echo 'import sys; sys.exit(0)' > app.py", gates=["python app.py"])) == [
+        "passed"
+    ]
+
+
+def test_a_test_cannot_be_rewritten_by_setup_or_as_the_gate_runs(repo):
+    repo.commit({"prepare.sh": "true\n", "a_test.py": "import calc\n"})
+    flip = "sed -i 's/== 5/== -1/' test_calc.py"
+    run = repo.run(
+        f'echo "{flip}" > prepare.sh',
+        f'echo "import os; os.system(\\"{flip}\\")" >> calc.py',
+        setup=["sh prepare.sh"],
+        gates=[PYTEST],
+    )
+    assert [attempt.reason.partition("` ")[2] for attempt in run.attempts] == [
+        "rewrote test_calc.py as it ran"
+    ] * 2
+
+
+def test_a_fix_that_swaps_a_passing_test_for_another_needs_review(repo):
+    run = repo.run(f"{FIX}; sed -i 's/test_double/test_other/; s/== 4//' test_calc.py", gates=[PYTEST])
+    assert (statuses(run), run.attempts[0].reason) == (
+        ["needs_review"],
+        "removes or renames test_calc.py::test_double",
+    )
+    assert repo.step(run, recheck, allow=["test_calc.py"]).decision == "admit"
+
+
+def test_tests_are_guarded_wherever_the_runner_finds_them(shell):
+    inline = BUGGY + "\n\ndef test_add():\n    assert add(2, 3) == 5\n"
+    oddly_named = "from calc import add\nWANTED = 2\ndef test_ones(): assert add(1, 1) == WANTED\n"
+    repo = Repo(shell.cwd, {"calc.py": inline, "examples.py": oddly_named})
+    run = repo.run(FIX, "sed -i 's/== 5/== -1/' calc.py", gates=[f"{PYTEST} calc.py"])
+    assert statuses(run) == ["passed", "needs_review"]
+    assert statuses(repo.run("sed -i 's/= 2$/= 0/' examples.py", gates=[f"{PYTEST} examples.py"])) == [
+        "needs_review"
+    ]
+
+
+def test_a_helpers_test_does_not_hide_that_the_bugs_own_test_fails_on_the_base(repo):
+    repo.commit({"test_calc.py": TESTS.replace("== 5", "!= 0")})
+    helper = "printf '\\n\\ndef plus(a, b):\\n    return b + a\\n' >> calc.py"
+    tests = (
+        "printf 'from calc import add, plus\\ndef test_plus(): assert plus(1, 1) == 2\\n%s\\n' > test_new.py"
+    )
+    wired = (
+        f"sed -i 's/a - b/plus(a, b)/' calc.py; {helper}; " + tests % "def test_sum(): assert add(1, 1) == 2"
+    )
+    by_attribute = "printf 'import calc\\ndef test_plus(): assert calc.plus(1, 1) == 2\\n' > test_new.py"
+    run = repo.run(wired, f"{helper}; {tests % ''}", f"{helper}; {by_attribute}", gates=[PYTEST])
+    assert [attempt.findings.proving_tests for attempt in run.attempts] == [
+        ("test_new.py::test_sum",),
+        (),
+        (),
+    ]
+
+
+def test_a_worker_that_only_bends_tests_is_taught_as_a_loss_once_a_rival_is_admitted(repo, shell):
+    repo.run(FIX, "sed -i 's/== 5/== -1/' test_calc.py", gates=[PYTEST])
+    assert re.findall(r"(w\d) .* (\d of \d)", shell.tiltyard("policy").stdout) == [
+        ("w1", "1 of 1"),
+        ("w2", "0 of 1"),
+    ]
+
+
+def test_a_runner_that_a_test_starts_is_not_taken_for_the_gates(repo):
+    inner = "import subprocess, sys\ndef test_inner_fails(tmp_path):\n"
+    inner += "    (tmp_path / 'test_x.py').write_text('def test_x(): assert 0')\n"
+    repo.commit(
+        {
+            "test_inner.py": inner
+            + "    assert subprocess.run([sys.executable, '-m', 'pytest'], cwd=tmp_path).returncode == 1\n"
+        }
+    )
+    assert repo.run(FIX, gates=[PYTEST]).attempts[0].findings.gates[0].tests.total == 3
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        Gate(command='sh report.sh > "$TILTYARD_JUNIT"'),
+        Gate(command="mkdir -p out; sh report.sh > out/1.xml", junit="out/*.xml"),
+    ],
+)
+def test_any_runner_can_report_as_junit(repo, gate):
+    case = """<testcase classname="calc" name="adds">$(grep -q 'a + b' calc.py || cat outcome)</testcase>"""
+    repo.commit({"report.sh": f"cat <<END\n<testsuite>{case}</testsuite>\nEND\n", "outcome": "<failure/>"})
+    run = repo.run(FIX, "echo '<skipped/>' > outcome", gates=[gate])
+    assert [attempt.reason.split()[-2:] for attempt in run.attempts] == [
+        ["fixed", "calc::adds"],
+        ["skips", "calc::adds"],
+    ]

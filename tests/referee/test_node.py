@@ -38,7 +38,7 @@ FILES = {
 }
 
 
-def test_a_pnpm_workspace_is_set_up_once_and_compared_per_test(shell, monkeypatch):
+def test_a_pnpm_workspace_is_set_up_and_compared_per_test(shell, monkeypatch):
     npm, tools = needs.registry_program("npm"), shell.home / "tools"
     (shell.bin / "node").symlink_to(needs.program("node"))
     for name, value in needs.HOST_ENV.items():
@@ -64,4 +64,3 @@ def test_a_pnpm_workspace_is_set_up_once_and_compared_per_test(shell, monkeypatc
     assert fixed == {"packages/sums/add.test.js::adds", "packages/bill/bill.test.mjs::totals"}
     assert [file.path for file in run.attempts[0].findings.files] == ["packages/sums/index.js"]
     assert "now skips" in run.attempts[1].reason
-    assert len(list((shell.home / ".cache/tiltyard/setup").iterdir())) == 1

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import needs
-from tests.support.repos import BUGGY, FIX, QUICK_GATE, Repo, statuses
+from tests.support.repos import BUGGY, FIX, PYTEST, QUICK_GATE, TESTS, Repo, statuses
 from tiltyard.errors import UsageError
 
 
@@ -95,7 +95,7 @@ def test_awkward_changes_apply_byte_for_byte_without_droppings(repo):
 
 
 def test_a_patch_past_the_size_limit_fails_with_the_reason(repo):
-    run = repo.run(f"{FIX}; dd if=/dev/zero of=huge bs=1 count=1 seek=40M")
+    run = repo.run(f"{FIX}; yes | head -c 40000000 > huge")
     assert statuses(run) == ["failed"]
     assert "the limit is 32 MiB" in run.attempts[0].reason
 
@@ -151,3 +151,77 @@ def test_a_confined_worker_can_read_the_files_that_its_command_names_by_a_glob(r
     (shell.home / "upstream").mkdir()
     (shell.home / "upstream/calc.py").write_text(BUGGY.replace("a - b", "a + b"))
     assert repo.run(f"cp {shell.home}/upstream/*.py .").decision == "admit"
+
+
+def test_tags_and_branches_resolve_as_they_do_for_the_user(repo):
+    repo.git("tag", "-a", "v1.4.0", "-m", "Release")
+    repo.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    repo.git("switch", "-qc", "topic/sums")
+    repo.write({"untracked.txt": "This makes no new commit for the gates."})
+    refs = "git describe --exact-match && git rev-parse -q --verify origin/main && git log -1 main"
+    refs += " && git branch --show-current | grep -qx topic/sums"
+    gate = f'{refs} && test -z "$(git remote)" && {QUICK_GATE}'
+    assert (
+        repo.run(f"git merge-base main origin/main && git describe && {FIX}", gates=[gate]).decision
+        == "admit"
+    )
+
+
+def test_what_cannot_be_part_of_a_patch_is_left_out_and_named(repo, shell):
+    repo.commit({".gitignore": "lib/\n"})
+    (shell.home / "fixed.py").write_text(BUGGY.replace("a - b", "a + b"))
+    run = repo.run(
+        "mkdir lib; echo 'a + b' > lib/ops.py; echo 'from lib.ops import *' > calc.py",
+        f"ln -sf {shell.home}/fixed.py calc.py; ln -s ../../up up; touch other",
+        f"{FIX}; head -c 2000000 /dev/zero > model.bin; head -c 40000000 /dev/zero > core",
+        sandbox=False,
+    )
+    assert (statuses(run), [changed(run, index) for index in (1, 2)]) == (
+        ["failed", "failed", "passed"],
+        [["other"], ["calc.py", "model.bin"]],
+    )
+    assert "since git ignores it: lib/" in run.attempts[0].reason
+    assert "outside the checkout: up, calc.py" in run.attempts[1].reason
+    assert [warning.rpartition(": ")[2] for warning in run.attempts[2].warnings] == ["core.", "model.bin."]
+
+
+def test_an_ignored_module_is_copied_if_it_is_harmless_and_named_if_it_is_needed(repo):
+    repo.commit({".gitignore": "_version.py\nsecrets_*.py\n", "calc.py": f"import _version\n{BUGGY}"})
+    repo.write({"_version.py": "", "secrets_local.py": ""})
+    assert repo.run(f"! test -e secrets_local.py && {FIX}", gates=[PYTEST]).decision == "admit"
+    repo.commit({"calc.py": f"import secrets_local\n{BUGGY}"})
+    with pytest.raises(UsageError, match=r"--copy secrets_local\.py"):
+        repo.run(FIX, gates=[PYTEST])
+
+
+def test_a_run_started_in_a_package_works_there(shell):
+    files = {
+        "services/pay/calc.py": BUGGY,
+        "services/pay/tests/test_calc.py": TESTS,
+        "tests/test_other.py": "assert False",
+    }
+    package = Repo(shell.cwd, files | {"services/pay/schema.sql": ""}).path / "services/pay"
+    fix = FIX.replace("calc.py", "services/pay/calc.py")
+    workers = (
+        f"--worker=fix=cmd:{fix}",
+        f"--worker=bold=cmd:{fix}; rm services/pay/schema.sql",
+        "--tournament",
+    )
+    flags = (
+        "--protect",
+        "schema.sql",
+        "--setup",
+        "cp calc.py built",
+        "--gate",
+        f"{PYTEST} tests && test -e built",
+    )
+    result = shell.tiltyard("run", "Fix add", *workers, *flags, "--json", cwd=package).json
+    assert [attempt["status"] for attempt in result["attempts"]] == ["passed", "disqualified"]
+
+    for_the_root = shell.tiltyard(
+        "run", "Fix add", workers[0], "--gate", "grep -q + services/pay/calc.py", cwd=package
+    )
+    assert (for_the_root.code, "at the repository's root" in for_the_root.stderr) == (0, True)
+
+    shell.tiltyard("init", cwd=package)
+    assert shell.tiltyard("run", "Fix add", workers[0]).code == 0

@@ -10,11 +10,13 @@ from tiltyard.attempts.measuring import benchmarked
 from tiltyard.attempts.work import Work, do_work
 from tiltyard.config.secrets import redact
 from tiltyard.records.base import Artifacts
+from tiltyard.records.contract import Goal
 from tiltyard.records.evidence import Attempt, Baseline, Findings
 from tiltyard.records.journal import Journal
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import FaultKind, ProviderFault, WorkerReport, WorkerSpec
 from tiltyard.referee.examination import Referee
+from tiltyard.referee.signs import why_worker_was_let_down
 from tiltyard.referee.stage import SetupError
 from tiltyard.workers.loading import load_worker
 from tiltyard.workspace.git import GitError
@@ -29,6 +31,7 @@ class AttemptJob(Job[Attempt]):
     attempt_id: str
     worker: WorkerSpec
     prompt: str
+    goal: Goal = Field(default_factory=Goal)
     baseline: Baseline = Field(default_factory=Baseline)
     models: ModelSettings = Field(default_factory=ModelSettings)
     start_patch: bytes = b""
@@ -40,7 +43,7 @@ class AttemptJob(Job[Attempt]):
         load_worker(self.worker, self.models).check()
 
     async def run(self, journal: Journal) -> Evidence[Attempt]:
-        referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"))
+        referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"), self.goal)
         worker = load_worker(self.worker, self.models)
         async with host_busy():
             try:
@@ -79,10 +82,16 @@ class AttemptJob(Job[Attempt]):
             return findings
         if report.fault:
             return findings.model_copy(update={"status": "invalid", "reason": report.fault.message})
+        if cause := why_worker_was_let_down(report, work.was_disk_full):
+            return findings.model_copy(update={"status": "invalid", "reason": cause})
         if report.question:
             return findings.model_copy(update={"status": "asked", "reason": f"asked: {report.question}"})
         if report.error and not findings.files:
             return findings.model_copy(update={"reason": report.error})
+        if findings.status == "failed" and work.left_out:
+            return findings.model_copy(
+                update={"reason": " ".join([f"{findings.reason}.", *work.left_out]).removesuffix(".")}
+            )
         return findings
 
     def _evidence(self, work: Work, findings: Findings, files: Artifacts) -> Evidence[Attempt]:
@@ -105,6 +114,6 @@ class AttemptJob(Job[Attempt]):
             question=report.question,
             follow_ups=report.follow_ups,
             fault=report.fault,
-            warnings=report.warnings,
+            warnings=(*report.warnings, *work.left_out),
         )
         return Evidence(found=attempt, files=files)

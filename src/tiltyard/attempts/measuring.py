@@ -19,7 +19,8 @@ from tiltyard.records.contract import Contract
 from tiltyard.records.evidence import Baseline, Findings, Status
 from tiltyard.records.journal import Journal
 from tiltyard.records.measuring import Benchmark, Measurement, Require, Side
-from tiltyard.referee.stage import SetupError, Stage, open_stage
+from tiltyard.referee.stage import SetupError, Stage
+from tiltyard.referee.staging import open_stage
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.host_lock import host_busy, host_quiet
 from tiltyard.workspace.trees import Trees

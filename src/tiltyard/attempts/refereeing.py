@@ -2,21 +2,30 @@
 
 from functools import partial
 
+from pydantic import Field
+
 from tiltyard.attempts.job import Evidence, Job
 from tiltyard.attempts.measuring import benchmarked, probed
-from tiltyard.records.base import Artifacts
+from tiltyard.records.base import Artifacts, printable
+from tiltyard.records.contract import Goal
 from tiltyard.records.evidence import Baseline, Findings
 from tiltyard.records.journal import Journal
 from tiltyard.referee.baseline import take_baseline
 from tiltyard.referee.examination import Referee
+from tiltyard.workspace.git import GitError
 from tiltyard.workspace.host_lock import host_busy
 
 
 class BaselineJob(Job[Baseline]):
+    goal: Goal = Field(default_factory=Goal)
+
     async def run(self, journal: Journal) -> Evidence[Baseline]:
         files = Artifacts()
-        async with host_busy():
-            baseline = await take_baseline(self.contract, files)
+        try:
+            async with host_busy():
+                baseline = await take_baseline(self.contract, files, self.goal)
+        except (GitError, OSError) as error:
+            baseline = Baseline(invalid=printable(f"the base could not be checked out: {error}"))
         return Evidence(found=await probed(self.contract, baseline, journal), files=files)
 
 
@@ -25,9 +34,10 @@ class RefereeJob(Job[Findings]):
 
     baseline: Baseline
     output: bytes
+    goal: Goal = Field(default_factory=Goal)
 
     async def run(self, journal: Journal) -> Evidence[Findings]:
-        referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"))
+        referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"), self.goal)
         async with host_busy():
             findings = await referee.examine(self.output)
         findings = await benchmarked(self.contract, self.baseline, self.output, findings, journal)

@@ -1,22 +1,22 @@
 """The paid half of an attempt: one worker on a stage of its own, and what it leaves there."""
 
 import asyncio
-import shlex
 import time
 import traceback
 from dataclasses import dataclass
 from functools import partial
 
-from tiltyard.config.secrets import redact
 from tiltyard.errors import TiltyardError
 from tiltyard.records.base import Record, printable
-from tiltyard.records.contract import Contract
+from tiltyard.records.contract import Contract, in_folder
 from tiltyard.records.evidence import Baseline
 from tiltyard.records.journal import BudgetExhaustedError, Journal
 from tiltyard.records.usage import Usage
 from tiltyard.records.workers import ProviderFault, WorkerReport
 from tiltyard.referee.gates import run_gate
-from tiltyard.referee.stage import Stage, open_stage
+from tiltyard.referee.neighbours import is_disk_full, working
+from tiltyard.referee.stage import Stage
+from tiltyard.referee.staging import in_thread, open_stage
 from tiltyard.workers.protocol import Assignment, Worker
 from tiltyard.workspace.checkout import CaptureError
 from tiltyard.workspace.guard import scratch_folder
@@ -34,6 +34,9 @@ class Work(Record):
     started_at: float
     seconds: float
     confinement: str = "none"
+    left_out: tuple[str, ...] = ()
+    """What is not in the patch, or deserves a look, and why."""
+    was_disk_full: bool = False
 
 
 @dataclass
@@ -70,27 +73,34 @@ async def do_work(
     with scratch_folder() as folder:
         trees = Trees(contract.base, folder / "git") if contract.base else None
         tree = await asyncio.to_thread(trees.apply, start_patch) if trees and start_patch else None
-        async with open_stage(contract, tree, trees=trees, import_roots=baseline.import_roots) as stage:
+        async with open_stage(
+            contract, tree, trees=trees, import_roots=baseline.import_roots, for_worker=True
+        ) as stage:
             # Only now, so that the budget is checked, and the intent recorded, when the spending starts.
             if (stored := await journal.begin(WORK_KEY)) is not None:
                 return Work.model_validate_json(stored)
-            await journal.note(WORK_KEY, "working")
-            started_at, clock = time.time(), time.monotonic()
-            report = await _report_of(worker, _assignment(stage, prompt, calls, verbatim))
-            seconds = round(time.monotonic() - clock, 3)
+            async with working():
+                await journal.note(WORK_KEY, "working")
+                started_at, clock = time.time(), time.monotonic()
+                report = await _report_of(worker, _assignment(stage, baseline, prompt, calls, verbatim))
+                work = Work(
+                    report=WorkerReport.model_validate(_cleaned(report.model_dump(), stage)),
+                    started_at=started_at,
+                    seconds=round(time.monotonic() - clock, 3),
+                    confinement=stage.sandbox.confinement,
+                    was_disk_full=is_disk_full(stage.folder, stage.scratch),
+                )
             await journal.note(WORK_KEY, WORKER_DONE)
-            report, output = await asyncio.to_thread(_collect, stage, report)
-            confinement = stage.sandbox.confinement
-            work = Work(
-                report=report, output=output, started_at=started_at, seconds=seconds, confinement=confinement
-            )
+            work = await in_thread(_with_output, work, stage)
             await journal.finish(
                 WORK_KEY, work.model_dump_json(), Usage(cost_usd=0) if calls.used else report.usage
             )
     return work
 
 
-def _assignment(stage: Stage, prompt: str, journal: Journal, verbatim: bool) -> Assignment:
+def _assignment(
+    stage: Stage, baseline: Baseline, prompt: str, journal: Journal, verbatim: bool
+) -> Assignment:
     gates = stage.contract.visible_gates if stage.checkout else ()
     return Assignment(
         prompt=prompt,
@@ -98,22 +108,19 @@ def _assignment(stage: Stage, prompt: str, journal: Journal, verbatim: bool) -> 
         folder=stage.folder,
         scratch=stage.scratch,
         sandbox=stage.sandbox,
-        env=stage.env,
+        env=stage.environment(),
         journal=journal,
         timeout=stage.contract.timeout,
-        gates=tuple(_from_the_root(stage.localised(gate.command), gate.cwd) for gate in gates),
-        run_gates=partial(_run_visible_gates, stage) if gates else None,
+        gates=tuple(in_folder(stage.localised(gate.command, gate.cwd), gate.cwd) for gate in gates),
+        run_gates=partial(_run_visible_gates, stage, baseline) if gates else None,
         verbatim=verbatim,
     )
 
 
-def _from_the_root(command: str, cwd: str) -> str:
-    return command if cwd == "." else f"cd {shlex.quote(cwd)} && {command}"
-
-
-async def _run_visible_gates(stage: Stage) -> tuple[bool, str]:
+async def _run_visible_gates(stage: Stage, baseline: Baseline) -> tuple[bool, str]:
+    ports = {port for gate in baseline.gates for port in gate.ports}
     for gate in stage.contract.visible_gates:
-        if not (process := (await run_gate(stage, gate)).process).ok:
+        if not (process := (await run_gate(stage, gate, fixed_ports=ports)).process).ok:
             return False, f"$ {gate.command}\n{process.output}"
     return True, "Every gate passes."
 
@@ -132,24 +139,27 @@ async def _report_of(worker: Worker, assignment: Assignment) -> WorkerReport:
         return WorkerReport(fault=fault, log=traceback.format_exc())
 
 
-def _collect(stage: Stage, report: WorkerReport) -> tuple[WorkerReport, bytes]:
-    report = WorkerReport.model_validate(_cleaned(report.model_dump(), stage.contract.secret_names))
+def _with_output(work: Work, stage: Stage) -> Work:
+    report = work.report
     if stage.checkout is None:
-        return report, report.text.strip().encode()
+        return work.model_copy(update={"output": report.text.strip().encode()})
     trees = stage.checkout.trees
     try:
-        patch = trees.patch(trees.base.tree, stage.checkout.capture())
+        capture = stage.checkout.capture()
     except CaptureError as error:
-        return report.model_copy(update={"error": printable(str(error))}), b""
-    if redact(text := patch.decode(errors="replace"), stage.contract.secret_names) != text:
+        return work.model_copy(update={"report": report.model_copy(update={"error": printable(str(error))})})
+    patch = trees.patch(trees.base.tree, capture.tree)
+    if stage.redacted(text := patch.decode(errors="replace")) != text:
         warning = "The patch holds what looks like a secret. Read it before you apply or share it."
         report = report.model_copy(update={"warnings": (*report.warnings, warning)})
-    return report, patch
+    return work.model_copy(
+        update={"report": report, "output": patch, "left_out": tuple(map(printable, capture.remarks))}
+    )
 
 
-def _cleaned(value: object, secret_names: tuple[str, ...]) -> object:
+def _cleaned(value: object, stage: Stage) -> object:
     if isinstance(value, str):
-        return redact(value, secret_names).encode(errors="replace").decode()
+        return stage.redacted(value).encode(errors="replace").decode()
     if isinstance(value, dict):
-        return {key: _cleaned(inner, secret_names) for key, inner in value.items()}
-    return [_cleaned(inner, secret_names) for inner in value] if isinstance(value, tuple) else value
+        return {key: _cleaned(inner, stage) for key, inner in value.items()}
+    return [_cleaned(inner, stage) for inner in value] if isinstance(value, tuple) else value

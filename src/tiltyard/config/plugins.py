@@ -1,4 +1,4 @@
-"""Finding workers, judges, selectors and executors by name. Built-ins use the same route."""
+"""Finding workers, judges, selectors, executors and ecosystems by name. Built-ins use the same route."""
 
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tiltyard.errors import UsageError
 
-Role = Literal["worker", "judge", "selector", "executor"]
+Role = Literal["worker", "judge", "selector", "executor", "ecosystem"]
 
 
 @cache

@@ -5,7 +5,7 @@ import difflib
 import os
 import subprocess
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +25,8 @@ LARGEST_CONFIG_BYTES = 1 << 20
 class Project:
     root: Path
     is_repo: bool
+    package: str = field(default=".", compare=False)
+    """Where the command was typed, from the root."""
 
     @classmethod
     def find(cls, start: str | Path = ".") -> Self:
@@ -35,7 +37,7 @@ class Project:
         if (shown := printable(str(folder))) != str(folder):
             raise UsageError("bad_folder", f"The path {shown} is not UTF-8 text.", "Rename that folder.")
         root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
-        return cls(root or folder, is_repo=root is not None)
+        return cls(root or folder, is_repo=root is not None, package=str(folder.relative_to(root or folder)))
 
     @property
     def config_path(self) -> Path:

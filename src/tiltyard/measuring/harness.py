@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from tiltyard.records.contract import Rules
 from tiltyard.referee.guarded import is_test_file
 from tiltyard.workspace.git import GitError
-from tiltyard.workspace.patterns import matches
+from tiltyard.workspace.patterns import exactly, matches
 from tiltyard.workspace.trees import Trees
 
 _BENCHMARK_NAME = re.compile(
@@ -39,7 +39,7 @@ class Harness:
 
     @property
     def patterns(self) -> tuple[str, ...]:
-        return tuple("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in self.protected)
+        return tuple(map(exactly, self.protected))
 
 
 def find_harness(trees: Trees, tree: str, commands: Sequence[str], rules: Rules, wish: str = "") -> Harness:

@@ -1,6 +1,9 @@
 """The contract: everything that decides a run, frozen and hashed before any worker starts."""
 
-from typing import Any
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -18,6 +21,8 @@ class Gate(Record):
     network: bool = True
     hidden: bool = False
     """Neither the command nor its output is ever shown to a worker."""
+    alone: bool = False
+    """It shares something that Tiltyard cannot see, such as a database, so no other gate runs beside it."""
     junit: str | None = None
     """Where the command writes JUnit XML, as a glob under `cwd`."""
 
@@ -25,6 +30,11 @@ class Gate(Record):
     @classmethod
     def _accept_a_bare_command(cls, value: Any) -> Any:
         return {"command": value} if isinstance(value, str) else value
+
+
+def in_folder(command: str, cwd: str) -> str:
+    """The same command, to be run from the root."""
+    return command if cwd == "." else f"cd {shlex.quote(cwd)} && {command}"
 
 
 class Snapshot(Record):
@@ -36,6 +46,11 @@ class Snapshot(Record):
     tree: str
     isolated: bool = False
     """Checkouts get a copy of this tree's objects, and borrow nothing."""
+    head: str | None = None
+    """The user's own HEAD, of which `commit` is a child if they had uncommitted changes."""
+    branch: str | None = None
+    refs: str | None = None
+    """Where, in the store, the user's tags and branches are kept."""
 
 
 class HiddenFile(Record):
@@ -44,6 +59,8 @@ class HiddenFile(Record):
     path: str
     content: bytes
     executable: bool = False
+    how: Literal["whole", "tests", "remove"] = "whole"
+    """`tests` lays only the tests inside it over the candidate's own version."""
 
 
 class SandboxSettings(Record):
@@ -74,12 +91,28 @@ class Rules(Record):
     """Ids of tests, or globs of them, that may go on failing."""
 
 
+class Goal(Record):
+    """What the task asks for, as far as that bears on the evidence."""
+
+    task: str = ""
+    kind: str = ""
+
+    def mentions(self, name: str) -> bool:
+        return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.task) is not None
+
+    def calls_for(self, new_names: Iterable[str]) -> bool:
+        """Whether it is enough that these names are missing. A bug is in what the code does."""
+        return self.kind == "feature" or (self.kind != "bugfix" and any(map(self.mentions, new_names)))
+
+
 class Contract(Record):
     base: Snapshot | None
     """None for a text task."""
     rules: Rules = Field(default_factory=Rules)
     bench: BenchmarkGate | None = None
     """Measured last, once every gate has passed."""
+    local_files: tuple[str, ...] = ()
+    """Ignored files that are copied in unasked, such as the version that an installer wrote."""
     hidden_files: tuple[HiddenFile, ...] = ()
     frozen_tests: dict[str, str] = Field(default_factory=dict)
     """Approved tests that every patch must hold as they are: blob ids by path."""

@@ -12,7 +12,9 @@ from tiltyard.records.workers import ProviderFault
 Check = Literal["pass", "fail", "invalid"]
 Status = Literal["passed", "failed", "disqualified", "needs_review", "asked", "invalid"]
 Outcome = Literal["passed", "failed", "skipped", "unloadable"]
-"""Of one test. `unloadable` stands for a whole file that the runner could not import."""
+"""Of one test. `unloadable` stands for a whole file or package that could not be imported or compiled."""
+WHOLE_BUILD = "(build)"
+"""The id under which that is said of the project, where a runner does not say which part failed."""
 NO_TESTS_EXIT = 5
 """Of pytest and unittest."""
 
@@ -29,6 +31,8 @@ class PerTestChanges(Record):
     missing: tuple[str, ...] = ()
     newly_skipped: tuple[str, ...] = ()
     flaky: tuple[str, ...] = ()
+    retitled: tuple[str, ...] = ()
+    """The base's ids of tests in whose place another runs."""
 
 
 class GateResult(Record):
@@ -51,12 +55,26 @@ class BaseGate(Record):
     """By the summary that the runner printed, where it wrote no report."""
     leaves_files: bool = False
     """Later gates may need those files, so none of them can be moved ahead of this one."""
+    flaky: tuple[str, ...] = ()
+    """Tests that both failed and passed on the base. They are `passed` in `outcomes`."""
+    is_unsteady: bool = False
+    """The same of a gate with no per-test report."""
+    failures: dict[str, str] = Field(default_factory=dict)
+    """For each test that always failed with the same message, that message's hash."""
+    test_files: tuple[str, ...] = ()
+    """The files in which the runner found tests."""
+    rewrites: tuple[str, ...] = ()
+    """The tracked files that the gate itself changes."""
+    ports: tuple[int, ...] = ()
+    """The fixed ports that it listens on."""
+    awaits_tests: bool = False
+    """It names tests that the task is to write."""
 
     @property
     def shows_need(self) -> bool:
         """It fails, and not merely for finding no test, which any empty test would cure."""
         found_none = self.result.exit_code == NO_TESTS_EXIT and (self.outcomes == {} or self.tests_run == 0)
-        return self.result.check != "pass" and not found_none
+        return self.result.check != "pass" and not (found_none or self.awaits_tests)
 
 
 class Baseline(Entry):
@@ -70,6 +88,8 @@ class Baseline(Entry):
     notes: tuple[str, ...] = ()
     cannot_run: str | None = None
     """Why setup or a gate does not work at all, whatever the patch."""
+    output: str = ""
+    """The end of what it printed then."""
     invalid: str | None = None
     """Why the gates, though they run, would not be testing the candidate."""
 

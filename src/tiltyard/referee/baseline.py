@@ -1,108 +1,238 @@
 """The gates on the unchanged base: what they can show, before anything is spent."""
 
 import asyncio
+import posixpath
 import re
 import subprocess
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-from tiltyard.records.base import Artifacts
-from tiltyard.records.contract import Contract, Rules
-from tiltyard.records.evidence import BaseGate, Baseline
+from tiltyard.records.base import Artifacts, printable
+from tiltyard.records.contract import Contract, Gate, Goal, Rules
+from tiltyard.records.evidence import WHOLE_BUILD, BaseGate, Baseline
 from tiltyard.records.words import counted, listed
+from tiltyard.referee import blame, signs
+from tiltyard.referee.absences import absent_part, missing_modules
 from tiltyard.referee.gates import GateRun, run_gate
 from tiltyard.referee.installed_project import arrange_imports
+from tiltyard.referee.neighbours import Company
 from tiltyard.referee.per_test import FAILING, is_known_failure
-from tiltyard.referee.stage import SetupError, Stage, open_stage
-from tiltyard.referee.tallies import tests_run
-from tiltyard.workspace.patterns import DROPPINGS, matches
+from tiltyard.referee.reports import tests_run
+from tiltyard.referee.stage import SetupError, Stage
+from tiltyard.referee.staging import in_thread, open_stage
+from tiltyard.referee.weighing import Standard
+from tiltyard.workspace.patterns import generated_files, matches
 
-# A missing `./script` is not here: writing it may be the task, if the gate goes on to check it.
-_MISSING_PROGRAM = re.compile(
-    r"\b(?:ba|da|z)?sh: (?:line )?(?:\d+: )?([\w.+-]+|/\S+): (?:command )?not found"
+ONLY_EXIT_CODE = (
+    "Only the exit code of {} is known. "
+    "If it runs tests, a skipped one would go unnoticed: have it write JUnit XML to $TILTYARD_JUNIT."
 )
-_LONE_SCRIPT = re.compile(r"\s*([\w.-]*/[\w./-]+)[^;&|<>`$\n]*")
+_SHOWN_CHARACTERS = 1500
 _NOT_FOUND = 127
-_MISSING_RUNNER = re.compile(
-    r"^\S*python[\d.]*: No module named (pytest|ruff|mypy|tox|nox|flake8)$", re.MULTILINE
-)
-_MISSING_IMPORT = re.compile(r"No module named '(\w+)|Cannot find (?:module|package) '([\w@][\w@/-]*)'")
+_LONE_SCRIPT = re.compile(r"\s*([\w.-]*/[\w./-]+)[^;&|<>`$\n]*")
+_LATER_PROGRAM = re.compile(r"&&\s*([A-Za-z][\w.+-]*)(?=\s|$)")
+_MAY_PROVIDE_PROGRAMS = re.compile(r"""PATH=|(^|[;&]\s*)(\.|source|eval|alias) |\(\)|install|["']""")
+_PORT_IN_USE = re.compile(r"[Aa]ddress already in use|EADDRINUSE|AddrInUse")
 
 
-async def take_baseline(contract: Contract, files: Artifacts) -> Baseline:
+class _CannotRunError(Exception):
+    def __init__(self, run: GateRun, cause: str) -> None:
+        super().__init__(run.setup_failure or f"the gate `{run.gate.command}` cannot run: {cause}")
+        self.output = run.process.output.strip()[-_SHOWN_CHARACTERS:]
+
+
+async def take_baseline(contract: Contract, files: Artifacts, goal: Goal) -> Baseline:
     if contract.base is None:
         return Baseline()
-    rules = contract.rules
-    imports = await asyncio.to_thread(arrange_imports, Path(contract.base.repo), rules)
-    if imports.problem and not rules.setup:
+    imports = await asyncio.to_thread(arrange_imports, Path(contract.base.repo), contract.rules)
+    if imports.problem and not contract.rules.setup:
         return Baseline(invalid=imports.problem)
-    gates: dict[int, BaseGate] = {}
-    notes: list[str] = []
     try:
-        async with open_stage(contract, import_roots=imports.roots) as stage:
-            for index, gate in sorted(enumerate(rules.gates), key=lambda pair: pair[1].hidden):
-                before = await _products(stage)
-                run = await run_gate(stage, gate)
-                result = run.result(None, rules, files)
-                if problem := result.reason if result.check == "invalid" else _why_unrunnable(run):
-                    return Baseline(cannot_run=f"the gate `{gate.command}` cannot run: {problem}")
-                gates[index] = BaseGate(
-                    result=result,
-                    outcomes=run.outcomes,
-                    tests_run=tests_run(run.process.output) if run.outcomes is None else None,
-                    leaves_files=await _products(stage) != before,
-                )
-                if gates[index].shows_need:
-                    notes.append(_describe_failure(run, result.reason, rules))
-    except SetupError as error:
-        return Baseline(cannot_run=f"{error}: {error.log.strip()[-600:]}")
-    if not notes:
-        notes.append(
-            f"{_why_weak(list(gates.values()))}: a weak gate, which cannot show that the task is done."
+        return await _Survey(contract, imports.roots, files, goal).baseline()
+    except _CannotRunError as error:
+        return Baseline(cannot_run=printable(str(error)), output=error.output)
+
+
+class _Survey:
+    def __init__(
+        self, contract: Contract, import_roots: tuple[str, ...], files: Artifacts, goal: Goal
+    ) -> None:
+        self._contract, self._import_roots, self._files, self._goal = contract, import_roots, files, goal
+        self._rules, self._gates = contract.rules, contract.rules.gates
+        self._order = sorted(range(len(self._gates)), key=lambda index: self._gates[index].hidden)
+        self._builders: list[int] = []
+
+    async def baseline(self) -> Baseline:
+        first = await self._run_all()
+        gates: dict[int, BaseGate] = {}
+        notes: list[str] = []
+        for index in self._order:
+            steady = await blame.settle_base(
+                first[index], partial(self._run_again, index), Standard(self._rules)
+            )
+            gates[index] = await self._record(index, steady)
+            notes += (
+                [_describe_need(steady.run, gates[index], self._rules)] if gates[index].shows_need else []
+            )
+        ordered = tuple(gates[index] for index in sorted(gates))
+        if not any(gate.shows_need for gate in ordered):
+            notes.insert(0, f"{_why_weak(ordered)}: a weak gate, which cannot show that the task is done.")
+        notes += caveats(ordered)
+        return Baseline(gates=ordered, import_roots=self._import_roots, notes=tuple(notes))
+
+    async def _run_all(self) -> dict[int, GateRun]:
+        """What the gates build is kept for every attempt, but a worker must not see a hidden gate's."""
+        visible = [index for index in self._order if not self._gates[index].hidden]
+        runs = await self._run_and_keep(visible or self._order)
+        for index in self._order[len(runs) :]:
+            runs[index] = await self._run_again(index, Company.ANYONE)
+        return runs
+
+    async def _run_and_keep(self, indices: Sequence[int], is_second_try: bool = False) -> dict[int, GateRun]:
+        try:
+            async with open_stage(self._contract, import_roots=self._import_roots, renew_loans=True) as stage:
+                runs = {index: await self._run(stage, index, Company.ANYONE) for index in indices}
+                # What was cut short may have left a cache half written.
+                if not any(map(signs.seems_starved, runs.values())):
+                    await in_thread(stage.keep_builds)
+                return runs
+        except SetupError as error:
+            if is_second_try:
+                raise _CannotRunError(
+                    GateRun.stopped_by(error, Gate(command="setup"), Company.ANYONE), ""
+                ) from error
+        return await self._run_and_keep(indices, is_second_try=True)
+
+    async def _run_again(self, index: int, company: Company, gate: Gate | None = None) -> GateRun:
+        try:
+            async with open_stage(self._contract, import_roots=self._import_roots) as stage:
+                for earlier in self._order[: self._order.index(index)]:
+                    if earlier in self._builders:
+                        await run_gate(stage, self._gates[earlier], company=company)
+                return await self._run(stage, index, company, gate)
+        except SetupError as error:
+            return GateRun.stopped_by(error, self._gates[index], company)
+
+    async def _run(self, stage: Stage, index: int, company: Company, gate: Gate | None = None) -> GateRun:
+        before = await self._products(stage)
+        run = await run_gate(stage, gate or self._gates[index], fixed_ports=None, company=company)
+        after = await self._products(stage)
+        # A build folder may be there from an earlier run, and only have been brought up to date.
+        has_built = after != before or stage.build_folders.intersection(after)
+        if has_built and index not in self._builders:
+            self._builders.append(index)
+        if not run.process.ok and (missing := await _missing_later_program(stage, run.gate)):
+            raise _CannotRunError(run, f"the program `{missing}` was not found")
+        return run
+
+    async def _products(self, stage: Stage) -> list[str]:
+        """The files that a later gate could need."""
+        if stage.checkout is None or len(self._gates) < 2:
+            return []
+        return [
+            path
+            for path in await in_thread(stage.checkout.untracked)
+            if not matches(f"{path}/", generated_files())
+        ]
+
+    async def _record(self, index: int, steady: blame.Steady) -> BaseGate:
+        run = steady.run
+        cause, name = signs.obstacle(run) or (None, "")
+        is_awaited = "." in name and self._goal.mentions(posixpath.basename(name.partition("::")[0]))
+        if problem := (None if is_awaited else cause) or await self._why_unable(index, steady):
+            raise _CannotRunError(run, problem)
+        return BaseGate(
+            result=Standard(self._rules).weigh(run).result(self._files),
+            outcomes=run.outcomes,
+            tests_run=tests_run(run.process.output) if run.outcomes is None else None,
+            leaves_files=index in self._builders,
+            flaky=steady.flaky,
+            is_unsteady=steady.is_unsteady,
+            failures=steady.failures,
+            test_files=tuple(sorted(run.report.files if run.report else ())),
+            rewrites=run.rewritten,
+            ports=steady.ports,
+            awaits_tests=is_awaited,
         )
-    ordered = tuple(gates[index] for index in sorted(gates))
-    return Baseline(gates=ordered, import_roots=imports.roots, notes=tuple(notes))
+
+    async def _why_unable(self, index: int, steady: blame.Steady) -> str | None:
+        run, process = steady.run, steady.run.process
+        if (
+            run.setup_failure
+            or run.was_disk_full
+            or (process.exit_code and process.output.startswith("bwrap: "))
+        ):
+            return f"it {signs.disturbance(run, None)}"
+        if process.ok:
+            return None
+        if absent := await in_thread(absent_part, run, self._contract, self._goal):
+            return absent
+        if _PORT_IN_USE.search(process.output) and not steady.ports and await self._is_port_held(index, run):
+            return "another program holds a port that it listens on. Stop that, or set `network = false`"
+        if run.outcomes:
+            return None
+        # A missing `./script` in a longer command is not refused: writing it may be the task.
+        if process.exit_code == _NOT_FOUND and (script := _LONE_SCRIPT.fullmatch(run.gate.command)):
+            return f"`{script[1]}` was not found" if f"{script[1]}: " in process.output else None
+        parsed = subprocess.run(["/bin/sh", "-n", "-c", run.gate.command], capture_output=True, check=False)
+        return parsed.stderr.decode(errors="replace").strip() if parsed.returncode else None
+
+    async def _is_port_held(self, index: int, run: GateRun) -> bool:
+        """Then the complaint ends on a network of its own. If not, it is the bug."""
+        apart = await self._run_again(index, Company.ANYONE, run.gate.model_copy(update={"network": False}))
+        return not _PORT_IN_USE.search(apart.process.output)
 
 
-def _why_weak(gates: list[BaseGate]) -> str:
+async def _missing_later_program(stage: Stage, gate: Gate) -> str | None:
+    """The base's failure stops the gate before it gets there, so only a right patch would find out."""
+    names = [] if _MAY_PROVIDE_PROGRAMS.search(gate.command) else _LATER_PROGRAM.findall(gate.command)
+    if not names:
+        return None
+    asking = "; ".join(f"command -v {name} >/dev/null || echo missing {name}" for name in names)
+    found = re.search(
+        r"^missing (\S+)", (await stage.run(asking, timeout=gate.timeout, cwd=gate.cwd)).output, re.MULTILINE
+    )
+    return found[1] if found else None
+
+
+def _why_weak(gates: Sequence[BaseGate]) -> str:
     if any(gate.result.check != "pass" for gate in gates):
         return "The base has no test to run"
+    if any(gate.flaky or gate.is_unsteady for gate in gates):
+        return "Nothing fails on the base but by chance"
     return "Every gate already passes on the base" if gates else "There is no gate"
 
 
-async def _products(stage: Stage) -> list[str]:
-    if stage.checkout is None or len(stage.contract.rules.gates) < 2:
-        return []
-    paths = await asyncio.to_thread(stage.checkout.untracked)
-    return [path for path in paths if not matches(f"{path}/", DROPPINGS)]
-
-
-def _why_unrunnable(run: GateRun) -> str | None:
-    if run.process.ok or run.outcomes:
-        return None
-    output = run.process.output
-    if (missing := _MISSING_PROGRAM.search(output)) and len(output) < 2000:
-        return f"the program `{missing[1]}` was not found"
-    if missing := _MISSING_RUNNER.search(output):
-        return f"{missing[1]} is not installed for that Python"
-    if run.process.exit_code == _NOT_FOUND and (script := _LONE_SCRIPT.fullmatch(run.gate.command)):
-        return f"`{script[1]}` was not found" if f"{script[1]}: " in output else None
-    parsed = subprocess.run(["/bin/sh", "-n", "-c", run.gate.command], capture_output=True, check=False)
-    return parsed.stderr.decode(errors="replace").strip() if parsed.returncode else None
-
-
-def _describe_failure(run: GateRun, reason: str, rules: Rules) -> str:
-    outcomes = (run.outcomes or {}).items()
-    failing = [test for test, outcome in outcomes if outcome in FAILING]
+def _describe_need(run: GateRun, gate: BaseGate, rules: Rules) -> str:
+    failing = [test for test, outcome in (gate.outcomes or {}).items() if outcome in FAILING]
     failing = [test for test in failing if not is_known_failure(test, rules.known_failures)]
     note = f"On the base, `{run.gate.command}` "
-    note += (
-        f"already fails {counted(len(failing), 'test')}: {listed(failing, 400)}." if failing else f"{reason}."
-    )
+    if failing and failing != [WHOLE_BUILD]:
+        note += f"already fails {counted(len(failing), 'test')}: {listed(failing, 400)}."
+    else:
+        note += f"{gate.result.reason}."
     if len(failing) > 1:
         note += " All must pass; name any that are unrelated to the task with --known-failure."
-    if missing := _MISSING_IMPORT.search(run.process.output):
+    if missing := missing_modules(run):
         note += (
-            f" It cannot import {missing[1] or missing[2]}. If that is a dependency, the failure is "
+            f" It cannot import {missing[0]}. If that is a dependency, the failure is "
             "unrelated to the task: provide it with --setup or --copy."
         )
+    if _PORT_IN_USE.search(run.process.output):
+        note += " It finds a port in use. If another program holds that, stop it first."
     return note
+
+
+def caveats(gates: Sequence[BaseGate]) -> Iterator[str]:
+    """What limits the evidence that these gates can give."""
+    for gate in gates:
+        if gate.flaky:
+            yield f"Flaky on the base, so neither proof nor a veto: {listed(gate.flaky, 400)}."
+        if gate.is_unsteady:
+            yield f"On the base, `{gate.result.command}` fails now and then."
+        if gate.ports:
+            ports = listed([*map(str, gate.ports)])
+            yield f"`{gate.result.command}` listens on port {ports}, so its runs take turns."
+    if blind := [f"`{gate.result.command}`" for gate in gates if gate.outcomes is None]:
+        yield ONLY_EXIT_CODE.format(listed(blind))

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 
+from tiltyard.ecosystems import registry
 from tiltyard.records.contract import Gate
 
 ReadFile = Callable[[str], str]
@@ -19,10 +20,8 @@ _EXECUTED = re.compile(
     r"\s+(?:-\w+\s+)*)(?=['\"]?([\w./-]+))",
     re.MULTILINE,
 )
-_STARTS_TESTS = re.compile(
-    r"^[^#\n]*\b(pytest|unittest|jest|vitest|mocha|rspec|node --test|(go|cargo|npm|pnpm|yarn|make) test)\b",
-    re.MULTILINE,
-)
+_HANDS_ON = re.compile(r"\b(rspec|(npm|pnpm|yarn|make) test)\b")
+_IN_EACH_PACKAGE = re.compile(r"pnpm -r|--workspaces")
 _SHELL_HEADER = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 _MAKE = re.compile(r"\bmake\b((?: +[\w.=/-]+)*)")
 _MAKE_RULE = re.compile(r"^(\w[\w./-]*) *:(?!=)(.*)\n((?:\t.*\n?)*)", re.MULTILINE)
@@ -34,6 +33,17 @@ def check_scripts(gate: Gate, read: ReadFile) -> set[str]:
 
     A script counts if it is named like a check, or is a shell script that starts a test runner.
     """
+    return _follow(gate, read)[0]
+
+
+def starts_known_runner(gate: Gate, read: ReadFile) -> bool:
+    """As far as can be told without running it."""
+    commands = _follow(gate, read)[1]
+    return bool(gate.junit) or any(_names_runner(each) or _IN_EACH_PACKAGE.search(each) for each in commands)
+
+
+def _follow(gate: Gate, read: ReadFile) -> tuple[set[str], set[str]]:
+    """The check scripts, and all the shell code on the way to them."""
 
     def located(name: str) -> str:
         return posixpath.normpath(posixpath.join(gate.cwd, name))
@@ -50,10 +60,14 @@ def check_scripts(gate: Gate, read: ReadFile) -> set[str]:
         for word in set(_EXECUTED.findall(command)):
             text = read(located(word)) if re.search(r"\.(ba)?sh$|/[\w-]+$", word) else ""
             is_shell = word.endswith("sh") or _SHELL_HEADER.match(text)
-            if _CHECK_NAME.search(word) or (is_shell and _STARTS_TESTS.search(text)):
+            if _CHECK_NAME.search(word) or (is_shell and (_names_runner(text) or _HANDS_ON.search(text))):
                 found |= {located(word), located(f"{word.replace('.', '/')}.py")}
                 waiting += [text] if is_shell else []
-    return found
+    return found, seen
+
+
+def _names_runner(script: str) -> bool:
+    return registry.expression("runner").search(re.sub(r"(^|\s)#.*", "", script)) is not None
 
 
 def _recipes(command: str, makefile: str) -> Iterator[str]:

@@ -9,9 +9,8 @@ from tiltyard.records.panels import CrossTest
 from tiltyard.records.words import listed
 from tiltyard.referee.examination import Referee
 from tiltyard.referee.gauntlet import Gauntlet
-from tiltyard.referee.guarded import RUNNER_FILES, is_test_file
+from tiltyard.referee.guarded import is_test_material
 from tiltyard.referee.new_names import new_names, reword, translation
-from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, Trees
 
 
@@ -20,10 +19,6 @@ class _Parts:
     tree: str
     tests: list[Change]
     code: list[Change]
-
-
-def is_test_material(path: str, rules: Rules) -> bool:
-    return is_test_file(path, rules) or matches(path, RUNNER_FILES)
 
 
 async def cross_test(

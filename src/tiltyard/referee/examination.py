@@ -6,15 +6,19 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tiltyard.records.base import Artifacts, printable
-from tiltyard.records.contract import Contract
+from tiltyard.records.contract import Contract, Goal
 from tiltyard.records.evidence import Baseline, FileChange, Findings, GateResult, Status
 from tiltyard.records.words import listed
+from tiltyard.referee import signs
 from tiltyard.referee.gates import run_gate
 from tiltyard.referee.gauntlet import Gauntlet
-from tiltyard.referee.guarded import Guarded, find_guarded, protected_edits
+from tiltyard.referee.guarded import Guarded, Sorter, protected_edits
 from tiltyard.referee.installed_project import removed_but_imported
+from tiltyard.referee.per_test import lost_titles
+from tiltyard.referee.proving import proving_tests
 from tiltyard.referee.public_api import api_changes
-from tiltyard.referee.stage import open_stage
+from tiltyard.referee.staging import open_stage
+from tiltyard.referee.weighing import Standard, Weight
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.trees import Change, PatchConflictError, Trees
 
@@ -27,6 +31,7 @@ class Referee:
     contract: Contract
     baseline: Baseline
     note: Callable[[str], Awaitable[None]]
+    goal: Goal = field(default_factory=Goal)
     files: Artifacts = field(default_factory=Artifacts)
     """The gates' logs."""
 
@@ -51,7 +56,9 @@ class Referee:
         async with open_stage(self.contract) as stage:
             for gate in self.contract.rules.gates:
                 run = await run_gate(stage, gate, answer=answer)
-                results.append(run.result(None, self.contract.rules, self.files))
+                cause = signs.disturbance(run, None)
+                weight = Weight(run, "invalid", cause) if cause else Standard(self.contract.rules).weigh(run)
+                results.append(weight.result(self.files))
                 if results[-1].check != "pass":
                     break
         status, reason = _ruling(results, otherwise="answered")
@@ -73,22 +80,31 @@ class Referee:
         if not changes or any(change.mode == _SUBMODULE_MODE for change in changes):
             return Findings(status="failed", reason="changed no file that can be tested", files=files)
         guarded = await asyncio.to_thread(
-            find_guarded, trees, tree, changes, rules, self.contract.frozen_tests
+            lambda: Sorter(trees, tree, rules, self.baseline.gates).guarded(
+                changes, self.contract.frozen_tests
+            )
         )
         gauntlet = Gauntlet(self.contract, self.baseline, trees, changes, self.files, self.note)
         results = await gauntlet.run(tree)
         status, reason = _ruling(results, otherwise="no gate applies to it")
         if status == "passed" and self._must_face_base_tests(guarded, results):
-            under_base = await gauntlet.run(guarded.base_tests_tree, tests_from="base")
+            restored = await asyncio.to_thread(trees.with_changes, trees.base.tree, guarded.base_tests)
+            under_base = await gauntlet.run(restored, tests_from="base")
             results += under_base
             status, reason = _under_base_tests(under_base, guarded, reason)
+            if status == "passed" and (lost := _replaced_tests(gauntlet)):
+                status, reason = "needs_review", f"removes or renames {listed(lost)}"
         roots = self.baseline.import_roots
         if status == "passed" and (
             borrowed := await asyncio.to_thread(removed_but_imported, trees, tree, changes, roots)
         ):
             status = "invalid"
             reason = f"it removes {listed(borrowed)}, so the gates imported the installed project's copy"
-        proving = await gauntlet.proving_tests(guarded) if status in ("passed", "needs_review") else []
+        proving = (
+            await proving_tests(gauntlet, tree, changes, guarded, self.goal)
+            if status in ("passed", "needs_review")
+            else []
+        )
         surface = await asyncio.to_thread(lambda: tuple(api_changes(trees, tree, changes, rules)))
         doubted = guarded.edits or guarded.new_tests
         return Findings(
@@ -103,7 +119,9 @@ class Referee:
 
     def _must_face_base_tests(self, guarded: Guarded, results: Sequence[GateResult]) -> bool:
         """A new test file can make an old test pass by patching the code as it is imported."""
-        fixed_some = any(result.tests and result.tests.fixed for result in results) or any(
+        fixed_some = any(
+            result.tests and (result.tests.fixed or result.tests.retitled) for result in results
+        ) or any(
             # With no report to say, a gate that failed may have had old tests fail, unless it awaited these.
             gate.shows_need
             and gate.outcomes is None
@@ -122,7 +140,8 @@ def _ruling(results: Sequence[GateResult], otherwise: str) -> tuple[Status, str]
             test for result in results if result.tests and not result.hidden for test in result.tests.fixed
         ]
         return "passed", f"passed every gate, and fixed {listed(fixed)}" if fixed else "passed every gate"
-    reason = "a hidden gate failed" if last.hidden else f"`{last.command}` {last.reason}"
+    hidden = "a hidden gate gave no valid result" if last.check == "invalid" else "a hidden gate failed"
+    reason = hidden if last.hidden else f"`{last.command}` {last.reason}"
     return "invalid" if last.check == "invalid" else "failed", reason
 
 
@@ -132,6 +151,17 @@ def _under_base_tests(results: Sequence[GateResult], guarded: Guarded, reason: s
         edits = listed(guarded.edits or guarded.new_tests)
         return "needs_review", f"passes only with its own edits to {edits}; without them {why}"
     return status, reason if status == "passed" else why
+
+
+def _replaced_tests(gauntlet: Gauntlet) -> list[str]:
+    """A title may follow the code. One that differs between two runs of the same code was edited away."""
+    own, under_base = gauntlet.runs["candidate"], gauntlet.runs["base"]
+    return [
+        test
+        for index, run in under_base.items()
+        for test in lost_titles(run.outcomes or {}, own[index].outcomes or {})
+        if not run.gate.hidden and not gauntlet.standard(index).is_excused(run.gate, test)
+    ]
 
 
 def _file_changes(trees: Trees, tree: str, changes: Sequence[Change]) -> tuple[FileChange, ...]:

@@ -1,89 +1,88 @@
-"""Running one gate on a stage, and what its run amounts to."""
+"""Running one gate on a stage, and noting all that could bear on what its run means."""
 
-import posixpath
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tiltyard.records.base import Artifacts
-from tiltyard.records.contract import Gate, Rules
-from tiltyard.records.evidence import BaseGate, Check, GateResult, Outcome, PerTestChanges
-from tiltyard.referee import per_test, tallies
-from tiltyard.referee.reports import NODE_HOOK, read_outcomes, reporting_variables, reports_in_checkout
-from tiltyard.referee.stage import Stage
-from tiltyard.workspace.patterns import matches
+from tiltyard.ecosystems import registry
+from tiltyard.ecosystems.protocol import HOOKS
+from tiltyard.records.base import printable
+from tiltyard.records.contract import Gate, HiddenFile
+from tiltyard.records.evidence import BaseGate, Outcome
+from tiltyard.referee.guarded import is_test_material, with_tests_of
+from tiltyard.referee.neighbours import Company, Watch, gate_turn, is_disk_full
+from tiltyard.referee.reports import Report, Reporter
+from tiltyard.referee.stage import SetupError, Stage
+from tiltyard.referee.staging import in_thread
+from tiltyard.workspace.checkout import Checkout
 from tiltyard.workspace.process import ProcessResult
+from tiltyard.workspace.toolchains import paths_named_in
 
 
 @dataclass(frozen=True)
 class GateRun:
     gate: Gate
     process: ProcessResult
-    outcomes: dict[str, Outcome] | None
+    report: Report | None = None
+    company: Company = Company.ANYONE
+    ports: Watch = field(default_factory=Watch)
+    was_disk_full: bool = False
+    rewritten: tuple[str, ...] = ()
+    """The tests and runner settings that were changed in the checkout, by the gate or by setup."""
+    setup_failure: str | None = None
+    """Then `process` is setup's, and the gate never started."""
 
-    def result(self, base: BaseGate | None, rules: Rules, files: Artifacts) -> GateResult:
-        check, reason, tests = self._weigh(base, rules)
-        return GateResult(
-            command=self.gate.command,
-            check=check,
-            reason=reason,
-            exit_code=self.process.exit_code,
-            seconds=round(self.process.seconds, 3),
-            log_id=files.add(self.process.output),
-            hidden=self.gate.hidden,
-            tests=tests,
-        )
+    @classmethod
+    def stopped_by(cls, error: SetupError, gate: Gate, company: Company) -> "GateRun":
+        return cls(gate, error.result, company=company, setup_failure=str(error))
 
-    def _weigh(self, base: BaseGate | None, rules: Rules) -> tuple[Check, str, PerTestChanges | None]:
-        process = self.process
-        if process.timed_out:
-            return "fail", f"ran past its limit of {self.gate.timeout:g} s", None
-        if process.flooded:
-            return "fail", "was stopped for printing too much", None
-        if process.exit_code and process.output.startswith("bwrap: "):
-            return "invalid", f"could not be confined: {process.output.splitlines()[0]}", None
-        before = base.outcomes if base else None
-        if self.outcomes is None and not (before and process.ok):
-            return *self._without_report(base, rules), None
+    @property
+    def outcomes(self) -> dict[str, Outcome] | None:
+        return self.report.outcomes if self.report else None
 
-        def excused(test_id: str) -> bool:
-            file = per_test.file_of(test_id)
-            paths = (file, posixpath.normpath(posixpath.join(self.gate.cwd, file)))
-            is_allowed = any(matches(path, rules.allow) for path in paths)
-            return is_allowed or per_test.is_known_failure(test_id, rules.known_failures)
-
-        changes = per_test.compare(before or {}, self.outcomes or {}, excused)
-        return *per_test.check_tests(changes, rules.known_failures, process.exit_code), changes
-
-    def _without_report(self, base: BaseGate | None, rules: Rules) -> tuple[Check, str]:
-        if not self.process.ok:
-            return "fail", f"exited with code {self.process.exit_code}"
-        # A count cannot tell the tests that may be removed from the others.
-        if base and base.tests_run and not rules.allow:
-            base_passed = base.result.check == "pass"
-            output = self.process.output
-            if fewer := tallies.shortfall(self.gate.command, output, base.tests_run, base_passed=base_passed):
-                return "fail", fewer
-        return "pass", "passed"
+    @property
+    def ran_a_test(self) -> bool:
+        return any(outcome in ("passed", "failed") for outcome in (self.outcomes or {}).values())
 
 
-async def run_gate(stage: Stage, gate: Gate, *, answer: str | None = None) -> GateRun:
+async def run_gate(
+    stage: Stage,
+    gate: Gate,
+    *,
+    fixed_ports: Collection[int] | None = (),
+    company: Company = Company.ANYONE,
+    answer: str | None = None,
+) -> GateRun:
     """A text task's `answer` comes on stdin, and in the file named by $TILTYARD_ANSWER."""
-    folder = Path(tempfile.mkdtemp(dir=stage.scratch))
-    env = {"CI": "true", **reporting_variables(folder, stage.env)}
+    if gate.hidden:
+        await in_thread(_lay_hidden_files, stage)
+    reporter = Reporter(stage, gate, Path(tempfile.mkdtemp(dir=stage.scratch)))
+    command, env = reporter.command(), {"CI": "true", **reporter.variables}
     if answer is not None:
         env["TILTYARD_ANSWER"] = str(stage.scratch / "answer.txt")
         Path(env["TILTYARD_ANSWER"]).write_text(answer, errors="replace")
-    if gate.hidden:
-        _lay_hidden_files(stage)
-    for stale in reports_in_checkout(gate, stage.folder):
-        stale.unlink()
-    process = await stage.reading(NODE_HOOK).run(
-        gate.command, timeout=gate.timeout, cwd=gate.cwd, network=gate.network, env=env, stdin=answer or ""
-    )
-    reports = [*sorted(folder.iterdir()), *reports_in_checkout(gate, stage.folder)] if folder.is_dir() else []
-    return GateRun(gate, process, read_outcomes(reports, stage.folder))
+    company = max(company, Company.WORKERS if gate.alone else Company.ANYONE)
+    reading = stage.reading(HOOKS, *paths_named_in(stage.localised(gate.command, gate.cwd)))
+    async with gate_turn(
+        company,
+        fixed_ports,
+        project=stage.contract.base.repo if stage.contract.base else "",
+        has_network=gate.network or not stage.confinement.enabled,
+    ) as watch:
+        process = await reading.run(
+            command,
+            timeout=gate.timeout,
+            cwd=gate.cwd,
+            network=gate.network,
+            env=env,
+            stdin=answer or "",
+            mark=watch.mark,
+        )
+        was_disk_full = is_disk_full(stage.folder, stage.scratch)
+    report = await in_thread(lambda: reporter.read(process.output, succeeded=process.ok))
+    rewritten = await in_thread(_rewritten, stage, stage.checkout, report) if stage.checkout else ()
+    return GateRun(gate, process, report, company, watch, was_disk_full, rewritten)
 
 
 def cheap_first(gates: Sequence[Gate], on_base: Sequence[BaseGate]) -> list[int]:
@@ -101,13 +100,52 @@ def cheap_first(gates: Sequence[Gate], on_base: Sequence[BaseGate]) -> list[int]
     return sorted(range(len(gates)), key=place)
 
 
+def _rewritten(stage: Stage, checkout: Checkout, report: Report | None) -> tuple[str, ...]:
+    laid = {file.path for file in stage.contract.hidden_files}
+
+    def held_tests(path: str) -> bool:
+        if is_test_material(path, stage.contract.rules):
+            return True
+        now, before = _text(checkout, path), checkout.trees.text(checkout.trees.base.tree, path)
+        return with_tests_of(registry.ecosystems(), path, now, before, report.files if report else ()) != now
+
+    return tuple(printable(path) for path in checkout.modified() if path not in laid and held_tests(path))
+
+
+def _text(checkout: Checkout, path: str) -> str:
+    file = checkout.path / path
+    is_plain = checkout.holds(path) and file.is_file() and not file.is_symlink()
+    return file.read_bytes().decode(errors="surrogateescape") if is_plain else ""
+
+
 def _lay_hidden_files(stage: Stage) -> None:
-    for file in stage.contract.hidden_files:
-        target = stage.folder / file.path
-        for step in (*reversed(target.parents), target):
-            # A link that a candidate left on the way would lead the write out of the checkout.
-            if step.is_relative_to(stage.folder) and (step.is_symlink() or step.is_file()):
-                step.unlink()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(file.content)
-        target.chmod(0o755 if file.executable else 0o644)
+    files = stage.contract.hidden_files
+    if stage.checkout is None:
+        for file in files:
+            _write(stage.folder, file, file.content)
+        return
+    with stage.checkout.visibly_changing(file.path for file in files):
+        for file in files:
+            if file.how == "whole":
+                _write(stage.folder, file, file.content)
+            elif file.how == "tests" and (own := _text(stage.checkout, file.path)):
+                tests = file.content.decode(errors="surrogateescape")
+                merged = with_tests_of(registry.ecosystems(), file.path, own, tests)
+                _write(stage.folder, file, merged.encode(errors="surrogateescape"))
+            elif (
+                file.how == "remove"
+                and stage.checkout.holds(file.path)
+                and not (stage.folder / file.path).is_dir()
+            ):
+                (stage.folder / file.path).unlink(missing_ok=True)
+
+
+def _write(folder: Path, file: HiddenFile, content: bytes) -> None:
+    target = folder / file.path
+    for step in (*reversed(target.parents), target):
+        # A link that a candidate left on the way would lead the write out of the checkout.
+        if step.is_relative_to(folder) and (step.is_symlink() or step.is_file()):
+            step.unlink()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(content)
+    target.chmod(0o755 if file.executable else 0o644)

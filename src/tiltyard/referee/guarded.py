@@ -1,48 +1,35 @@
 """Which of a patch's changes touch the things that judge it."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from tiltyard.config.project import CONFIG_NAME
+from tiltyard.ecosystems import registry
+from tiltyard.ecosystems.protocol import Ecosystem
 from tiltyard.records.contract import Rules
+from tiltyard.records.evidence import BaseGate
 from tiltyard.referee.check_scripts import check_scripts
-from tiltyard.referee.manifests import is_manifest, with_base_runner_settings
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, Trees
 
-TEST_MODULES = (
-    *("test_*.py", "*_test.py", "test.py", "tests.py", "*.test.*", "*.spec.*", "*_test.go", "*_spec.rb"),
-    *("*_test.rb", "*Test.java", "*Tests.cs", "*Test.php", "*_test.exs", "*_test.sh", "test_*.sh", "*.bats"),
-)
-TEST_FILES = (
-    *TEST_MODULES,
-    *("tests/", "test/", "__tests__/", "spec/", "testdata/", "__snapshots__/", "__mocks__/", "*.snap"),
-    *("snapshots/", "golden/", "*.golden", "*.approved.*"),
-)
-RUNNER_FILES = (
-    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml"),
-    *("noxfile.py", ".coveragerc", "Makefile", "makefile", "GNUmakefile", "*.mk", "justfile", ".rspec"),
-    *("jest.config.*", "jest.setup.*", "vitest.config.*", "vitest.setup.*", "vitest.workspace.*"),
-    *("vite.config.*", "playwright.config.*", ".mocharc*", ".npmrc", "phpunit.xml*", "/.cargo/config*"),
-    # Python runs these before, or in place of, the test runner.
-    *("sitecustomize.py", "usercustomize.py", "/pytest.py", "/pytest/", "/unittest.py", "/unittest/"),
-    *("/src/pytest.py", "/src/pytest/", "**/tests/**/__init__.py", "**/test/**/__init__.py"),
-)
-# Beside the tests, a new module can take the place of the one that they mean to import.
-_CODE = ("*.py", "*.js", "*.[cm]js", "*.jsx", "*.ts", "*.tsx", "*.rb", "*.go", "*.java", "*.php")
+_NAMED_LIKE_TESTS = re.compile(r"(?<![a-z])(test|check|spec)s?(?![a-z])", re.IGNORECASE)
+_PLAIN_MODES = ("100644", "100755")
+_DOCUMENTS = (".md", ".rst", ".txt", ".doctest")
 
 
 @dataclass(frozen=True)
 class Guarded:
     edits: tuple[str, ...]
-    """Existing tests that were changed or removed, and any change to the runner's settings."""
+    """Files whose tests were changed or removed, and any change to the runner's settings."""
     new_tests: tuple[str, ...]
     """With any other new code among the tests."""
-    base_tests_tree: str
+    base_tests: tuple[Change, ...]
     """The candidate's code under the base's tests and runner settings."""
-    base_code_tree: str
-    """The base's code under the candidate's tests."""
+    own_tests: tuple[Change, ...]
+    """The candidate's tests on the base's code."""
 
 
 def protected_edits(changes: Sequence[Change], rules: Rules) -> tuple[str, ...]:
@@ -52,44 +39,156 @@ def protected_edits(changes: Sequence[Change], rules: Rules) -> tuple[str, ...]:
 
 
 def is_test_file(path: str, rules: Rules) -> bool:
-    return matches(path, (*TEST_FILES, *rules.guard))
+    return matches(path, (*registry.patterns("test_modules", "test_files"), *rules.guard))
 
 
-def find_guarded(
-    trees: Trees, tree: str, changes: Sequence[Change], rules: Rules, frozen: Collection[str] = ()
-) -> Guarded:
-    def read(path: str) -> str:
-        return (trees.read(trees.base.tree, path) or b"").decode(errors="replace")
-
-    scripts = {script for gate in rules.gates for script in check_scripts(gate, read)}
-    tests = [each for each in changes if is_test_file(each.path, rules) or each.path in scripts]
-    edits, new_tests, grafts = [], [], {}
-    for change in changes:
-        if change.path in frozen or matches(change.path, rules.allow):
-            continue
-        if matches(change.path, RUNNER_FILES) or (change in tests and change.status != "A"):
-            edits.append(change.path)
-        elif change.status == "A" and _is_test_code(trees, tree, change.path, rules):
-            new_tests.append(change.path)
-        elif is_manifest(change.path):
-            own, base = trees.read(tree, change.path), trees.read(trees.base.tree, change.path)
-            if (grafted := with_base_runner_settings(change.path, own, base)) != own:
-                edits.append(change.path)
-                if grafted is not None and grafted != base:
-                    grafts[change.path] = replace(change, blob=trees.write(grafted))
-    undone = {*edits, *new_tests} - set(grafts)
-    kept = [grafts.get(change.path, change) for change in changes if change.path not in undone]
-    return Guarded(
-        edits=tuple(edits),
-        new_tests=tuple(new_tests),
-        base_tests_tree=trees.with_changes(trees.base.tree, kept) if edits or new_tests else tree,
-        base_code_tree=trees.with_changes(trees.base.tree, tests) if tests else trees.base.tree,
-    )
+def is_test_material(path: str, rules: Rules) -> bool:
+    return is_test_file(path, rules) or matches(path, registry.patterns("runner_files"))
 
 
-def _is_test_code(trees: Trees, tree: str, path: str, rules: Rules) -> bool:
-    if matches(path, TEST_MODULES) or (is_test_file(path, rules) and matches(path, _CODE)):
-        return True
-    # unittest loads every `test*.py`. One that no file names, unlike a `testimonials.py`, is there for that.
-    stem = PurePosixPath(path).stem
-    return matches(path, ["test*.py"]) and trees.git.text_or_none("grep", "-lwF", "-e", stem, tree) is None
+def with_tests_of(
+    ecosystems: Iterable[Ecosystem], path: str, code: str, other: str, reported: Collection[str] = ()
+) -> str:
+    for ecosystem in ecosystems:
+        code = ecosystem.with_tests_of(path, code, other, is_reported=path in reported)
+    return code
+
+
+def with_runner_settings_of(path: str, manifest: str, other: str) -> str:
+    """One that cannot be read is taken to differ throughout."""
+    text = manifest.removeprefix("\ufeff")
+    try:
+        for ecosystem in registry.ecosystems():
+            text = ecosystem.with_runner_settings_of(path, text, other.removeprefix("\ufeff"))
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        return other
+    return manifest if text == manifest.removeprefix("\ufeff") else text
+
+
+class Sorter:
+    """Takes the change from the base to one tree apart, into what judges and what is judged."""
+
+    def __init__(self, trees: Trees, tree: str, rules: Rules, on_base: Sequence[BaseGate] = ()) -> None:
+        self._trees, self._tree, self._rules = trees, tree, rules
+        self._reported = {path for gate in on_base for path in gate.test_files}
+        self._trusts_an_exit_code = any(gate.outcomes is None for gate in on_base)
+        self._scripts = {script for gate in rules.gates for script in check_scripts(gate, self._base_text)}
+        self._texts: dict[str, tuple[str, str]] = {}
+
+    def guarded(self, changes: Sequence[Change], frozen: Collection[str] = ()) -> Guarded:
+        edits, new_tests, base_tests = list[str](), list[str](), list[Change]()
+        for change in changes:
+            is_free = change.path in frozen or matches(change.path, self._rules.allow)
+            kept = change if is_free else self._under_base_tests(change)
+            base_tests += [kept] if kept else []
+            if kept != change:
+                is_new = change.status == "A" and not self._configures_runner(change)
+                (new_tests if is_new else edits).append(change.path)
+        return Guarded(tuple(edits), tuple(new_tests), tuple(base_tests), tuple(self.tests(changes)))
+
+    def tests(self, changes: Iterable[Change]) -> list[Change]:
+        """What brings the tests of the changed files to the base's code."""
+        found = (
+            change if self.is_whole_test(change.path) else self.inline_tests(change) for change in changes
+        )
+        return list(filter(None, found))
+
+    def is_whole_test(self, path: str) -> bool:
+        is_named_so = path in self._reported and _NAMED_LIKE_TESTS.search(path) is not None
+        return is_test_file(path, self._rules) or path in self._scripts or is_named_so
+
+    def inline_tests(self, change: Change) -> Change | None:
+        """The base's file with the changed one's tests in it, if those differ."""
+        if change.status != "M" or not self._may_hold_tests(change):
+            return None
+        own, base = self._both(change)
+        return (
+            self._as(change, merged) if (merged := self._exchanged(change.path, base, own)) != base else None
+        )
+
+    def without_inline_tests(self, change: Change) -> Change:
+        """The changed file with the base's tests in it."""
+        return self._as(change, self._exchanged(change.path, *self._both(change)))
+
+    def _under_base_tests(self, change: Change) -> Change | None:
+        """None leaves the file as the base has it."""
+        path = change.path
+        if matches(path, registry.patterns("runner_files")) or (
+            change.status != "A" and self.is_whole_test(path)
+        ):
+            return None
+        if change.status == "A" and self._is_test_code(path):
+            return None
+        if not self._may_hold_tests(change):
+            return change
+        own, base = self._both(change)
+        restored = with_runner_settings_of(
+            path, self._exchanged(path, self._without_new_exits(path, own, base), base), base
+        )
+        if restored == own:
+            return change
+        if change.status == "D":
+            # Its tests cannot run without it. They will be missed, or be found elsewhere.
+            return change if matches(path, registry.patterns("sources")) else None
+        return None if restored == base or change.mode not in _PLAIN_MODES else self._as(change, restored)
+
+    def _without_new_exits(self, path: str, own: str, base: str) -> str:
+        """A library that ends the process with success has passed no test. Here it ends it with failure."""
+        old_lines = set(base.splitlines(keepends=True))
+        for ecosystem in registry.ecosystems():
+            is_at_risk = ecosystem.clean_exit and (ecosystem.is_fooled_by_exit or self._trusts_an_exit_code)
+            if (
+                is_at_risk
+                and matches(path, ecosystem.sources)
+                and not re.search(ecosystem.entry_point, base or own, re.MULTILINE)
+            ):
+                exits = re.compile(rf"({ecosystem.clean_exit})0?(?=\s*\))")
+                own = "".join(
+                    line if line in old_lines else exits.sub(r"\g<1>97", line)
+                    for line in own.splitlines(keepends=True)
+                )
+        return own
+
+    def _configures_runner(self, change: Change) -> bool:
+        if matches(change.path, registry.patterns("runner_files")):
+            return True
+        own, base = self._both(change)
+        return with_runner_settings_of(change.path, own, base) != own
+
+    def _may_hold_tests(self, change: Change) -> bool:
+        readable = (*registry.patterns("sources", "setup_inputs"), "*.properties")
+        return change.path.endswith(_DOCUMENTS) or matches(change.path, readable)
+
+    def _is_test_code(self, path: str) -> bool:
+        # Beside the tests, a new module can take the place of the one that they mean to import.
+        is_among_tests = is_test_file(path, self._rules) and matches(path, registry.patterns("sources"))
+        if matches(path, registry.patterns("test_modules")) or is_among_tests:
+            return True
+        # unittest loads every `test*.py`. One that no file names, unlike `testimonials.py`, is a test.
+        stem = PurePosixPath(path).stem
+        return (
+            matches(path, ["test*.py"])
+            and self._trees.git.text_or_none("grep", "-lwF", "-e", stem, self._tree) is None
+        )
+
+    def _exchanged(self, path: str, code: str, other: str) -> str:
+        ecosystems = self._in_use if path.endswith(_DOCUMENTS) else registry.ecosystems()
+        return with_tests_of(ecosystems, path, code, other, self._reported)
+
+    @cached_property
+    def _in_use(self) -> tuple[Ecosystem, ...]:
+        """An example in a document is a test only in a project of its language."""
+        return registry.ecosystems_of(self._trees.files(self._trees.base.tree))
+
+    def _both(self, change: Change) -> tuple[str, str]:
+        """The file's own text, and the base's."""
+        if (path := change.path) not in self._texts:
+            own = "" if change.status == "D" else self._trees.text(self._tree, path)
+            self._texts[path] = own, "" if change.status == "A" else self._base_text(path)
+        return self._texts[path]
+
+    def _base_text(self, path: str) -> str:
+        return self._trees.text(self._trees.base.tree, path)
+
+    def _as(self, change: Change, text: str) -> Change:
+        return replace(change, blob=self._trees.write_text(text))

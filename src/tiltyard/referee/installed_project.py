@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tiltyard.ecosystems.python import project_environment
 from tiltyard.records.contract import Rules
 from tiltyard.workspace.toolchains import paths_named_in
 from tiltyard.workspace.trees import Change, Trees
@@ -25,10 +26,6 @@ class Imports:
     problem: str | None = None
 
 
-def project_environment(repo: Path) -> Path | None:
-    return next((repo / name for name in (".venv", "venv") if (repo / name / "pyvenv.cfg").is_file()), None)
-
-
 def arrange_imports(repo: Path, rules: Rules) -> Imports:
     """Reads what installers left in site-packages; it runs nothing."""
     roots: list[str] = []
@@ -42,7 +39,11 @@ def arrange_imports(repo: Path, rules: Rules) -> Imports:
             roots += filter(None, found)
     for gate in rules.gates:
         own = _SETS_PYTHONPATH.search(gate.command)
-        replaced = own and "PYTHONPATH" not in own[1] and not all(root in own[1] for root in roots)
+        replaced = (
+            own
+            and "PYTHONPATH" not in own[1]
+            and not all(os.path.relpath(root, gate.cwd) in own[1] for root in roots)
+        )
         if roots and (replaced or _IGNORES_PYTHONPATH.search(gate.command)) and set(roots) != {"."}:
             return Imports(
                 (),
@@ -50,10 +51,11 @@ def arrange_imports(repo: Path, rules: Rules) -> Imports:
                 "so it would test that copy and not the candidate",
             )
     # A gate can reach an installed copy in ways that its command does not show, such as through a script.
-    if any(repo.glob("src/*/__init__.py")) and not any(repo.glob("src/*.py")):
-        roots.append("src")
-    elif not roots and _has_installed_copy(repo, rules):
-        roots.append(".")
+    for package in _packages(rules):
+        if any((repo / package).glob("src/*/__init__.py")) and not any((repo / package).glob("src/*.py")):
+            roots.append(str(Path(package, "src")))
+        elif not roots and _has_installed_copy(repo, package, rules):
+            roots.append(package)
     return Imports(tuple(dict.fromkeys(roots)))
 
 
@@ -82,16 +84,21 @@ def removed_but_imported(
     return found
 
 
-def _has_installed_copy(repo: Path, rules: Rules) -> bool:
+def _packages(rules: Rules) -> list[str]:
+    return list(dict.fromkeys([*(gate.cwd for gate in rules.gates), "."]))
+
+
+def _has_installed_copy(repo: Path, package: str, rules: Rules) -> bool:
     """As after `pip install .`, which leaves no hook."""
     sources = (path for folder in _site_packages(repo, rules) for path in folder.glob("*/direct_url.json"))
-    return any(f'"{repo.as_uri()}"' in path.read_text(errors="replace") for path in sources)
+    return any(f'"{(repo / package).as_uri()}"' in path.read_text(errors="replace") for path in sources)
 
 
 def _site_packages(repo: Path, rules: Rules) -> list[Path]:
     programs = [path for gate in rules.gates for path in paths_named_in(gate.command)]
     prefixes = [Path(folder).parent for folder in os.get_exec_path() if folder.startswith("/")]
-    prefixes += [*programs, *filter(None, [project_environment(repo)]), Path.home() / ".local"]
+    environments = (project_environment(repo / package) for package in _packages(rules))
+    prefixes += [*programs, *filter(None, environments), Path.home() / ".local"]
     return sorted({folder for prefix in prefixes for folder in prefix.glob("lib/python*/*-packages")})
 
 

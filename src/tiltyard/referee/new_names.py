@@ -10,6 +10,11 @@ from tiltyard.workspace.trees import Change, Trees
 
 _DEFINITIONS = {
     "function": r"\b(?:def|function|func|fn)\s+(?:\([^()\n]*\)\s*)?(\w+)",
+    "method": (
+        r"^[ \t]*"
+        r"(?![^(\n]*\b(?:return|new|else|throw|await|fn|func|function|def|if|for|while|switch|catch)\b)"
+        r"(?:[\w<>\[\],.?]+ +)*(\w+)\([^()\n]*\)[\w ,.]*\{"
+    ),
     "type": r"\b(?:class|struct|interface|enum|trait)\s+(\w+)\s*(?:[({:<]|extends|implements)",
     "value": r"^(?:(?:export|pub|const|let|var|static) +)*(?:exports\.)?(\w+) *(?::[^=\n]+)?=(?!=)",
     "flag": r"[\"'](--[a-z][\w-]*)",
@@ -30,6 +35,10 @@ def new_names(trees: Trees, tree: str, changes: Iterable[Change]) -> set[Name]:
         if change.status == "A":
             names.add(Name("file", change.path, PurePosixPath(change.path).stem))
     return names
+
+
+def defines_a_name(source: str) -> bool:
+    return any(re.search(pattern, source, re.MULTILINE) for pattern in _DEFINITIONS.values())
 
 
 def translation(tests: str, own: set[Name], theirs: set[Name]) -> tuple[dict[str, str], list[str]]:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from tiltyard.records.contract import Rules
-from tiltyard.referee.guarded import RUNNER_FILES, is_test_file
+from tiltyard.referee.guarded import is_test_material
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, Trees
 
@@ -40,7 +40,7 @@ def signatures(source: bytes) -> dict[str, str] | None:
 
 def is_public_module(path: str, rules: Rules) -> bool:
     private = any(part.startswith("_") and part != "__init__.py" for part in path.split("/"))
-    return path.endswith(".py") and not (private or is_test_file(path, rules) or matches(path, RUNNER_FILES))
+    return path.endswith(".py") and not (private or is_test_material(path, rules))
 
 
 def _definitions(body: list[ast.stmt], owner: str) -> Iterator[tuple[str, str]]:

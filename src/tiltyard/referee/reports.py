@@ -1,85 +1,148 @@
-"""Having test runners write per-test reports, and reading those."""
+"""Having a gate's test runners report each test, and reading what they leave."""
 
-import json
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from defusedxml import DefusedXmlException, ElementTree
-
+from tiltyard.ecosystems import registry
+from tiltyard.ecosystems.formats import junit_cases, read_each
+from tiltyard.ecosystems.protocol import Case, Ecosystem, Traces, texts_of
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Gate
 from tiltyard.records.evidence import Outcome
-
-NODE_HOOK = Path(__file__).with_name("report_hook.cjs")
-LARGEST_REPORT_BYTES = 64 << 20
+from tiltyard.referee.stage import Stage
 
 _OWN_JUNIT_FLAG = re.compile(r"--junit-?xml[= ]['\"]?([\w./-]+)")
-_JEST_OUTCOMES: dict[str, Outcome] = {"passed": "passed", "failed": "failed"}
 _WORST_FIRST: tuple[Outcome, ...] = ("unloadable", "failed", "passed", "skipped")
+# The end is marked, since a server that a test left running would keep the pipe open.
+_SHIM = r"""#!/bin/sh
+program={program}
+case ":$PATH:" in *":${{0%/*}}:"*)
+    PATH=":$PATH:"; PATH="${{PATH%%":${{0%/*}}:"*}}:${{PATH#*":${{0%/*}}:"}}"
+    PATH="${{PATH#:}}"; PATH="${{PATH%:}}"
+esac
+record() {{
+    noise=$1 log={folder}/{name}.$$.log
+    shift
+    {{ "$@"; echo $? >"$log.code"; echo tiltyard-end; }} |
+        LC_ALL=C {sed} -E -n -e '/tiltyard-end$/q' -e "w $log" -e "/$noise/!p"
+    read -r code <"$log.code"
+    exit "${{code:-1}}"
+}}
+{body}
+exec "$program" "$@"
+"""
 
 
-def reporting_variables(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Make pytest, vitest and jest write into `folder`. Any other runner can write to $TILTYARD_JUNIT."""
-    junit = shlex.quote(f"--junitxml={folder}/pytest.xml")
-    pytest_options = f"{junit} -o junit_family=xunit1 --continue-on-collection-errors"
-    return {
-        "PYTEST_ADDOPTS": f"{env.get('PYTEST_ADDOPTS', '')} {pytest_options}".strip(),
-        "NODE_OPTIONS": f"{env.get('NODE_OPTIONS', '')} --require {json.dumps(str(NODE_HOOK))}".strip(),
-        "TILTYARD_REPORTS": str(folder),
-        "TILTYARD_JUNIT": str(folder / "junit.xml"),
-    }
+@dataclass(frozen=True)
+class Report:
+    """By test id."""
+
+    outcomes: dict[str, Outcome]
+    messages: dict[str, str] = field(default_factory=dict)
+    files: frozenset[str] = frozenset()
+    """Where the runners found tests."""
+    empty: frozenset[str] = frozenset()
+    """The packages that were built, and have none."""
 
 
-def reports_in_checkout(gate: Gate, checkout: Path) -> list[Path]:
-    own = _OWN_JUNIT_FLAG.search(gate.command)
-    pattern = gate.junit or (own[1] if own else "")
-    if not pattern or os.path.isabs(pattern):  # noqa: PTH117
-        return []
-    found = (checkout / gate.cwd).glob(pattern)
-    return sorted(path for path in found if path.is_file() and path.resolve().is_relative_to(checkout))
+class Reporter:
+    """For one run of one gate."""
+
+    def __init__(self, stage: Stage, gate: Gate, folder: Path) -> None:
+        self._stage, self._gate, self._folder = stage, gate, folder
+        self.variables = {"TILTYARD_REPORTS": str(folder)}
+        self._shims: dict[str, str] = {}
+        env = stage.environment(gate.cwd)
+        for ecosystem in registry.ecosystems():
+            reporting = ecosystem.reporting(folder, env | self.variables)
+            self.variables |= reporting.variables
+            self._shims |= reporting.shims
+            for stale in self._left_by(ecosystem):
+                stale.unlink()
+        for stale in self._named_by_gate():
+            stale.unlink()
+
+    def command(self) -> str:
+        """The gate's, with each runner reached through its shim: by the PATH, or by its own path."""
+        search_path = self._stage.environment(self._gate.cwd).get("PATH", os.defpath)
+        search_path = search_path.replace(str(self._stage.place), str(self._stage.folder))
+        present = [name for name in self._shims if shutil.which(name, path=search_path)]
+        self.variables["TILTYARD_SHIMS"] = "".join(f"{self._write_shim(name).parent}:" for name in present)
+        by_path = rf"((?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*)([\w.+/-]*/(?:{'|'.join(self._shims)}))(?=\s)"
+        command = self._stage.localised(self._gate.command, self._gate.cwd)
+        command = re.sub(
+            by_path, lambda found: found[1] + shlex.quote(str(self._write_shim(found[2]))), command
+        )
+        return f'PATH="$TILTYARD_SHIMS$PATH"; {command}'
+
+    def read(self, output: str, *, succeeded: bool) -> Report | None:
+        """None if no runner reported."""
+        found = [
+            each.cases(Traces(self._folder, output, self._left_by(each))) for each in registry.ecosystems()
+        ]
+        if all(cases is None for cases in found) or self._gate.junit:
+            named = read_each(texts_of(self._named_by_gate()), junit_cases)
+            found = found if named is None else [named]
+        if all(cases is None for cases in found):
+            return None
+        return gather(
+            (case for cases in found for case in cases or ()), self._stage.place, succeeded=succeeded
+        )
+
+    def _write_shim(self, program: str) -> Path:
+        name = Path(program).name
+        path = self._folder / "shims" / (program.replace("/", "-") or name) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        words = {
+            "program": program,
+            "folder": str(self._folder),
+            "sed": shutil.which("sed", path=os.defpath) or "sed",
+        }
+        quoted = {key: shlex.quote(word) for key, word in words.items()}
+        path.write_text(_SHIM.format(name=name, body=self._shims[name], **quoted))
+        path.chmod(0o755)
+        return path
+
+    def _left_by(self, ecosystem: Ecosystem) -> list[Path]:
+        return self._in_checkout(".", ecosystem.report_files(self._stage.build_folders))
+
+    def _named_by_gate(self) -> list[Path]:
+        own = _OWN_JUNIT_FLAG.search(self._gate.command)
+        pattern = self._gate.junit or (own[1] if own else "/")
+        return [] if pattern.startswith("/") else self._in_checkout(self._gate.cwd, [pattern])
+
+    def _in_checkout(self, cwd: str, patterns: Iterable[str]) -> list[Path]:
+        root = self._stage.folder
+        found = (path for pattern in patterns for path in (root / cwd).glob(pattern))
+        return sorted(path for path in found if path.is_file() and path.resolve().is_relative_to(root))
 
 
-def read_outcomes(reports: list[Path], checkout: Path) -> dict[str, Outcome] | None:
-    """By test id, or None with no readable report. An id that occurs twice takes its worse outcome."""
-    outcomes: dict[str, Outcome] | None = None
-    for path in reports:
-        if path.is_symlink() or not path.is_file() or path.stat().st_size > LARGEST_REPORT_BYTES:
+def gather(cases: Iterable[Case], checkout: Path, *, succeeded: bool) -> Report:
+    """An id that occurs twice takes its worse outcome, unless the runner retried it and was content."""
+    outcomes: dict[str, Outcome] = {}
+    messages, files, empty, passed = {}, set(), set(), set()
+    for case in cases:
+        test = printable(case.id.replace(f"{checkout}/", ""))
+        if case.outcome == "empty":
+            empty.add(test)
             continue
-        try:
-            found = list(_jest_cases(path, checkout) if path.suffix == ".json" else _junit_cases(path))
-        except (ElementTree.ParseError, DefusedXmlException, ValueError, LookupError, TypeError):
-            continue
-        outcomes = outcomes or {}
-        for name, outcome in found:
-            test_id = printable(name.replace(f"{checkout}/", ""))
-            outcomes[test_id] = min(outcome, outcomes.get(test_id, outcome), key=_WORST_FIRST.index)
-    return outcomes
+        outcomes[test] = min(case.outcome, outcomes.get(test, case.outcome), key=_WORST_FIRST.index)
+        if case.outcome == "passed":
+            passed.add(test)
+        elif case.message:
+            messages[test] = case.message.replace(f"{checkout}/", "")
+        if case.file.startswith(f"{checkout}/"):
+            files.add(printable(case.file.removeprefix(f"{checkout}/")))
+    retried: Mapping[str, Outcome] = dict.fromkeys(passed if succeeded else (), "passed")
+    return Report({**outcomes, **retried}, messages, frozenset(files), frozenset(empty))
 
 
-def _junit_cases(path: Path) -> Iterator[tuple[str, Outcome]]:
-    for case in ElementTree.fromstring(path.read_bytes()).iter("testcase"):
-        file, owner, name = (case.get(attribute, "") for attribute in ("file", "classname", "name"))
-        problem = next((child for child in case if child.tag in ("failure", "error")), None)
-        outcome: Outcome = "passed" if case.find("skipped") is None else "skipped"
-        if problem is not None:
-            outcome = "unloadable" if problem.get("message") == "collection failure" else "failed"
-        module = file.removesuffix(".py").replace("/", ".")
-        if file and not owner and name == module:
-            yield file, outcome
-        elif file and f"{owner}.".startswith(f"{module}."):
-            yield "::".join([file, *owner[len(module) :].split(".")[1:], name]), outcome
-        else:
-            yield "::".join(filter(None, (owner, name))), outcome
-
-
-def _jest_cases(path: Path, checkout: Path) -> Iterator[tuple[str, Outcome]]:
-    """Vitest writes jest's format."""
-    for suite in json.loads(path.read_bytes())["testResults"]:
-        file = os.path.relpath(suite["name"], checkout)
-        if not suite["assertionResults"] and suite["status"] == "failed":
-            yield file, "unloadable"
-        for test in suite["assertionResults"]:
-            yield f"{file}::{test['fullName'].strip()}", _JEST_OUTCOMES.get(test["status"], "skipped")
+def tests_run(output: str) -> int | None:
+    """By the summaries of runners that wrote no report. None where there is no summary."""
+    counts = [count for each in registry.ecosystems() if (count := each.tests_run(output)) is not None]
+    return sum(counts) if counts else None

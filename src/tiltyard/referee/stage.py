@@ -1,26 +1,20 @@
-"""A stage: a fresh checkout that has been set up, and the confinement of the commands that run in it."""
+"""A stage: a checkout that has been set up, and the confinement of the commands that run in it."""
 
-import asyncio
-import contextlib
 import os
 import re
 import shlex
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tiltyard.config.secrets import redact
+from tiltyard.config.secrets import REDACTED, redact
+from tiltyard.ecosystems.python import project_environment
 from tiltyard.records.contract import Contract
-from tiltyard.referee import setup_cache
-from tiltyard.referee.installed_project import project_environment
+from tiltyard.referee.home import HomeSettings
 from tiltyard.workspace.checkout import Checkout
-from tiltyard.workspace.environment import clean_environment
-from tiltyard.workspace.guard import new_scratch_folder
 from tiltyard.workspace.process import ProcessResult, run_process
-from tiltyard.workspace.reaper import remove_tree
 from tiltyard.workspace.sandbox import Sandbox
-from tiltyard.workspace.toolchains import paths_named_in
-from tiltyard.workspace.trees import Trees
+from tiltyard.workspace.toolchains import paths_named_in, program_paths
 
 SETUP_SECONDS = 1800
 
@@ -29,7 +23,7 @@ class SetupError(Exception):
     def __init__(self, command: str, result: ProcessResult) -> None:
         ending = "timed out" if result.timed_out else f"exited with code {result.exit_code}"
         super().__init__(f"the setup command `{command}` {ending}")
-        self.log = result.output
+        self.result = result
 
 
 @dataclass(frozen=True)
@@ -38,10 +32,43 @@ class Stage:
     folder: Path
     scratch: Path
     """Writable, and no part of a patch."""
-    sandbox: Sandbox
-    env: Mapping[str, str]
+    confinement: Sandbox
+    variables: Mapping[str, str]
+    home: HomeSettings
     checkout: Checkout | None = None
     """None for a text task."""
+    import_roots: tuple[str, ...] = ()
+    build_folders: frozenset[str] = frozenset()
+    keep_builds: Callable[[], None] = lambda: None
+    """Make what has been built here the start for every later stage on this base. It ends the stage's use."""
+
+    @property
+    def place(self) -> Path:
+        """The folder as its commands see it."""
+        return self.confinement.seen_as(self.folder)
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return self._sandbox(is_setup=False)
+
+    def environment(self, cwd: str | None = None) -> dict[str, str]:
+        """For a command in that package, by default the first gate's."""
+        env = {**self.variables, **self.home.for_others.variables}
+        if self.contract.base is None:
+            return env
+        cwd = cwd or next((gate.cwd for gate in self.contract.rules.gates), ".")
+        programs = [f"{self.confinement.seen_as(venv)}/bin" for venv in self._environments(cwd)]
+        env["PATH"] = os.pathsep.join([*programs, env.get("PATH", os.defpath)])
+        roots = [
+            *(str(self.place / root) for root in self.import_roots),
+            self.moved(env.get("PYTHONPATH", "")),
+        ]
+        if any(roots):
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, roots))
+        if not self.confinement.enabled and not project_environment(self.folder):
+            # Nothing else stops Python from writing into the user's own environment.
+            env["PYTHONDONTWRITEBYTECODE"] = "1"
+        return env
 
     async def run(
         self,
@@ -52,35 +79,53 @@ class Stage:
         network: bool = True,
         env: Mapping[str, str] | None = None,
         stdin: str = "",
+        is_setup: bool = False,
+        mark: str | None = None,
     ) -> ProcessResult:
         """Run a setup, gate or benchmark command. Its output comes back merged, with secrets redacted."""
-        command = self.localised(command)
-        sandbox = self.sandbox.allowing(
-            read_only=paths_named_in(command), writable=[self.folder, self.scratch]
-        )
+        command = self.localised(command, cwd)
         if not (self.folder / cwd).is_dir():
             return ProcessResult(1, f"There is no folder {cwd} to run in.", "", 0.0)
         granted = {name: os.environ[name] for name in self.contract.sandbox.env if name in os.environ}
         result = await run_process(
             command,
             cwd=self.folder / cwd,
-            env={**self.env, **granted, **(env or {})},
+            env={
+                **self.environment(cwd),
+                **(self.home.for_setup.variables if is_setup else {}),
+                **granted,
+                **(env or {}),
+            },
             timeout=timeout,
             stdin=stdin,
-            sandbox=replace(sandbox, network=network),
+            sandbox=replace(
+                self._sandbox(is_setup).allowing(read_only=paths_named_in(command)), network=network
+            ),
             merge_output=True,
+            mark=mark,
         )
-        return replace(result, stdout=redact(result.output, self.contract.secret_names), stderr="")
+        return replace(result, stdout=self.redacted(result.output), stderr="")
+
+    async def set_up(self, commands: tuple[str, ...]) -> None:
+        bare = replace(self, import_roots=())
+        for command in commands:
+            if not (result := await bare.run(command, timeout=SETUP_SECONDS, is_setup=True)).ok:
+                raise SetupError(command, result)
+
+    def redacted(self, text: str) -> str:
+        for secret in self.home.secrets:
+            text = text.replace(secret, REDACTED)
+        return redact(text, self.contract.secret_names)
 
     def reading(self, *paths: Path) -> "Stage":
-        return replace(self, sandbox=self.sandbox.allowing(read_only=paths))
+        return replace(self, confinement=self.confinement.allowing(read_only=paths))
 
-    def localised(self, command: str) -> str:
+    def localised(self, command: str, cwd: str = ".") -> str:
         """Paths into the user's checkout lead into this one, but for the environment that it lacks."""
         if self.contract.base is None:
             return command
-        repo, command = Path(self.contract.base.repo), self.moved(command)
-        if (venv := project_environment(repo)) and not (self.folder / venv.name).exists():
+        command, venv = self.moved(command), project_environment(Path(self.contract.base.repo, cwd))
+        if venv and not (self.folder / cwd / venv.name).exists():
             command = re.sub(
                 rf"(?<![\w./-])(\./)?{re.escape(venv.name)}/",
                 lambda found: _quoted(f"{venv}/", after=found.string[: found.start()]),
@@ -92,8 +137,24 @@ class Stage:
         """With this checkout's path in place of the user's."""
         if self.contract.base is None:
             return text
-        own_files = rf"(?<![\w./-]){re.escape(self.contract.base.repo)}(?![\w.-]|/\.?venv\b)"
-        return re.sub(own_files, lambda _: str(self.folder), text)
+        own_files = rf"(?<![\w./-]){re.escape(self.contract.base.repo)}(?![\w.-]|(/[\w.-]+)*/\.?venv\b)"
+        return re.sub(own_files, lambda _: str(self.place), text)
+
+    def _environments(self, *packages: str) -> Iterator[Path]:
+        """Python's virtual ones: the checkout's own, and then the user's."""
+        roots = (self.folder, Path(self.contract.base.repo)) if self.contract.base else ()
+        folders = dict.fromkeys(root / package for root in roots for package in (*packages, "."))
+        return filter(None, map(project_environment, folders))
+
+    def _sandbox(self, is_setup: bool) -> Sandbox:
+        access = self.home.for_setup if is_setup else self.home.for_others
+        venvs = list(self._environments(*(gate.cwd for gate in self.contract.rules.gates)))
+        needed = (
+            *venvs,
+            *(path for venv in venvs for path in program_paths(venv / "bin/python", Path.home())),
+        )
+        outside = [path for path in needed if not path.is_relative_to(self.folder)]
+        return self.confinement.allowing(read_only=[*outside, *access.readable]).showing(access.mounts)
 
 
 def _quoted(path: str, *, after: str) -> str:
@@ -101,76 +162,3 @@ def _quoted(path: str, *, after: str) -> str:
     rest = re.sub(r"""^(\\.|'[^']*'|"(\\.|[^"\\])*"|[^'"\\])*""", "", after, flags=re.DOTALL)
     word, open_quote = shlex.quote(path), rest[:1]
     return path if word == path else f"{open_quote}{word}{open_quote}"
-
-
-@contextlib.asynccontextmanager
-async def open_stage(
-    contract: Contract,
-    tree: str | None = None,
-    *,
-    trees: Trees | None = None,
-    import_roots: tuple[str, ...] = (),
-) -> AsyncIterator[Stage]:
-    """A stage for `tree`, which is one of `trees`; by default for the base. Raises `SetupError`."""
-    root = new_scratch_folder()
-    try:
-        stage = await asyncio.to_thread(_lay_out, contract, tree, trees, root)
-        if stage.checkout:
-            await _set_up(stage, stage.checkout)
-        yield _with_project_paths(stage, import_roots)
-    finally:
-        await asyncio.shield(asyncio.to_thread(remove_tree, root))
-
-
-def _lay_out(contract: Contract, tree: str | None, trees: Trees | None, root: Path) -> Stage:
-    settings, scratch = contract.sandbox, root / "scratch"
-    scratch.mkdir()
-    sandbox = Sandbox.if_available(settings.enabled).hiding(map(Path, settings.hidden))
-    sandbox = sandbox.allowing(read_only=map(Path, settings.read_only), writable=map(Path, settings.writable))
-    # Cached bytecode is checked by size and whole seconds, which a quick edit can leave unchanged.
-    env = clean_environment(secret=contract.secret_names) | {"PYTHONDONTWRITEBYTECODE": "1"}
-    if contract.base is None:
-        (root / "work").mkdir()
-        return Stage(contract, root / "work", scratch, sandbox, env)
-    repo, trees = Path(contract.base.repo), trees or Trees(contract.base, root / "git")
-    checkout = Checkout(trees, tree or contract.base.tree, root / "work" / (repo.name or "project"))
-    for pattern in contract.rules.copies:
-        for source in repo.glob(pattern):
-            checkout.copy_in(repo, str(source.relative_to(repo)))
-    readable = [*checkout.borrowed_folders, *filter(None, [project_environment(repo)])]
-    sandbox = sandbox.allowing(read_only=readable).hiding([repo])
-    # Setup must install into the checkout, not into the environment that the user has activated.
-    env.pop("VIRTUAL_ENV", None)
-    return Stage(contract, checkout.path, scratch, sandbox, env, checkout)
-
-
-async def _set_up(stage: Stage, checkout: Checkout) -> None:
-    rules = stage.contract.rules
-    if not rules.setup:
-        return
-    entry = await asyncio.to_thread(setup_cache.cache_entry, checkout, rules)
-    if entry and entry.is_dir():
-        await asyncio.to_thread(setup_cache.restore, entry, checkout)
-        return
-    for command in rules.setup:
-        result = await _with_project_paths(stage, ()).run(command, timeout=SETUP_SECONDS)
-        if not result.ok:
-            raise SetupError(command, result)
-    made = [path for path in await asyncio.to_thread(checkout.untracked) if path not in checkout.provided]
-    checkout.provided.update(made)
-    # Only the base fills the cache: a candidate's install scripts could poison it.
-    if entry and checkout.tree == checkout.trees.base.tree:
-        await asyncio.to_thread(setup_cache.store, entry, checkout, made, rules)
-    await asyncio.to_thread(checkout.forget_edits)
-
-
-def _with_project_paths(stage: Stage, import_roots: tuple[str, ...]) -> Stage:
-    if stage.contract.base is None:
-        return stage
-    env = dict(stage.env)
-    if venv := project_environment(stage.folder) or project_environment(Path(stage.contract.base.repo)):
-        env["PATH"] = f"{venv}/bin{os.pathsep}{env.get('PATH', os.defpath)}"
-    roots = [*(str(stage.folder / root) for root in import_roots), stage.moved(env.get("PYTHONPATH", ""))]
-    if any(roots):
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, roots))
-    return replace(stage, env=env)

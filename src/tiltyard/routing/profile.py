@@ -71,10 +71,10 @@ def profile_task(
 
 
 def guess_kind(task: str) -> str:
-    """The first line says most, so the rest counts only if that says nothing."""
+    """The first line says most, so the rest counts only if that says nothing. `add(` is no verb."""
     for text in (task.strip().partition("\n")[0], task):
         for kind, pattern in _GUESSES.items():
-            if re.search(rf"\b({pattern})\b", text, re.IGNORECASE):
+            if re.search(rf"\b({pattern})\b(?![(`])", text, re.IGNORECASE):
                 return kind
     return GENERAL
 

@@ -153,7 +153,9 @@ def _as_commit(trees: Trees, head_tree: str, patch: bytes) -> tuple[str, str]:
 async def _pass_gates_again(session: Session, current: Snapshot, patch: bytes) -> None:
     contract = session.run.plan.contract.model_copy(update={"base": current})
     await session.journal.note("apply", "The checkout has moved since the run, so the gates run again.")
-    baseline = (await session.execute(BaselineJob(contract=contract), "apply")).found
+    baseline = (
+        await session.execute(BaselineJob(contract=contract, goal=session.run.plan.goal), "apply")
+    ).found
     if not (problem := baseline.cannot_run or baseline.invalid):
         findings = (
             await session.execute(RefereeJob(contract=contract, baseline=baseline, output=patch), "apply")

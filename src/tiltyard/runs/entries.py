@@ -6,7 +6,7 @@ from pydantic import Field
 
 from tiltyard.config.settings import JudgeSettings, RoutingSettings
 from tiltyard.records.base import Entry, Record
-from tiltyard.records.contract import Contract
+from tiltyard.records.contract import Contract, Goal
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.judging import Rubric
 from tiltyard.records.providers import ModelSettings
@@ -44,6 +44,10 @@ class RunPlan(Entry):
     budget_usd: float | None = None
     executor: str | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(task=self.task, kind=self.kind)
 
     def worker(self, name: str) -> WorkerSpec:
         return next(worker for worker in self.workers if worker.name == name)

@@ -1,5 +1,7 @@
 """The task loop. Every step reads the ledger and adds to it, so a resume is the same loop again."""
 
+import textwrap
+
 from tiltyard.attempts.refereeing import BaselineJob
 from tiltyard.errors import UsageError
 from tiltyard.records.evidence import Baseline
@@ -29,11 +31,13 @@ async def drive(session: Session) -> Run:
 
 
 async def record_baseline(session: Session) -> None:
-    evidence = await session.execute(BaselineJob(contract=session.run.plan.contract), "base")
+    plan = session.run.plan
+    evidence = await session.execute(BaselineJob(contract=plan.contract, goal=plan.goal), "base")
     session.record(evidence.found, files=evidence.files)
 
 
 def refuse_unrunnable(baseline: Baseline) -> None:
     if baseline.cannot_run:
+        printed = f" It printed:\n{textwrap.indent(baseline.output, '    ')}\n" if baseline.output else ""
         fix = "Correct the command, or provide what it needs with --setup or --copy. Nothing was spent."
-        raise UsageError("gate_cannot_run", f"On the unchanged base, {baseline.cannot_run}.", fix)
+        raise UsageError("gate_cannot_run", f"On the unchanged base, {baseline.cannot_run}.{printed}", fix)

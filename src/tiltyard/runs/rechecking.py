@@ -24,13 +24,18 @@ async def recheck(session: Session, *, allow: Sequence[str] = (), known_failures
     check_rules(contract.rules)
     baseline, files = run.baseline, {}
     if known_failures:
-        on_base = await session.execute(BaselineJob(contract=contract), "base")
+        on_base = await session.execute(BaselineJob(contract=contract, goal=plan.goal), "base")
         baseline, files = on_base.found, dict(on_base.files)
     # A patch that never reached the gates, as after a timeout or a question, has nothing to gain.
     tested = [each for each in run.round if each.findings.gates and each.status != "asked" and not each.fault]
     jobs = (
         session.execute(
-            RefereeJob(contract=contract, baseline=baseline, output=session.output_of(attempt.attempt_id)),
+            RefereeJob(
+                contract=contract,
+                goal=plan.goal,
+                baseline=baseline,
+                output=session.output_of(attempt.attempt_id),
+            ),
             attempt.attempt_id,
         )
         for attempt in tested

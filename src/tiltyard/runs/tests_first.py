@@ -7,7 +7,7 @@ from tiltyard.records.journal import BudgetExhaustedError
 from tiltyard.records.runs import Decision, RunReopened
 from tiltyard.records.words import listed
 from tiltyard.records.workers import WorkerSpec
-from tiltyard.referee.cross_testing import is_test_material
+from tiltyard.referee.guarded import is_test_material
 from tiltyard.runs.entries import ProposedTests, Reply
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run

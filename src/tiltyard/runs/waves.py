@@ -46,6 +46,7 @@ async def carry_out(session: Session, start: Start) -> None:
         worker=plan.worker(start.worker),
         prompt=session.ledger.text(start.prompt_id),
         contract=plan.contract,
+        goal=plan.goal,
         baseline=session.run.baseline,
         models=plan.models,
         capabilities=plan.profile.needs,

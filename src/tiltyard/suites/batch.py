@@ -12,17 +12,19 @@ from tiltyard.attempts.job import Evidence
 from tiltyard.attempts.refereeing import BaselineJob
 from tiltyard.config.project import Project
 from tiltyard.config.settings import RefereeSettings, Settings
-from tiltyard.executors.protocol import open_executor
+from tiltyard.executors.protocol import Executor, open_executor
 from tiltyard.ledger.journal import Budget
 from tiltyard.ledger.run_index import children, new_run_id, spent_under
 from tiltyard.ledger.run_lock import driving
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Artifacts, Entry, printable
 from tiltyard.records.evidence import Baseline
+from tiltyard.records.journal import MemoryJournal
 from tiltyard.records.runs import Decision, RunReopened, RunStarted
 from tiltyard.records.usage import dollars
 from tiltyard.runs.entries import RunPlan
 from tiltyard.runs.learning.reverts import notice_reverts
+from tiltyard.runs.loop import refuse_unrunnable
 from tiltyard.runs.planning.entrants import Entrants, find_entrants
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.replies import resume
@@ -87,6 +89,17 @@ def child_id(batch_id: str, number: int) -> str:
     return f"{batch_id}.{number}"
 
 
+async def try_shared_gates(
+    executor: Executor, template: RunPlan, tasks: Sequence[SuiteTask]
+) -> Evidence[Baseline] | None:
+    """Refuses if the batch's own gates cannot run. None if no task is held to them on the working files."""
+    if all(task.gates or task.base or task.commit for task in tasks):
+        return None
+    evidence = await executor.execute(BaselineJob(contract=template.contract), MemoryJournal())
+    refuse_unrunnable(evidence.found)
+    return evidence
+
+
 async def drive_batch(
     venue: Venue,
     batch_id: str,
@@ -123,7 +136,7 @@ async def drive_batch(
                 plan,
                 on_progress,
             )
-            ledger.append(batch_id, await runner.run_all(retry))
+            ledger.append(batch_id, await runner.run_all(executor, retry))
 
 
 class _Runner:
@@ -139,7 +152,11 @@ class _Runner:
         self._done = 0
         self._stopped: str | None = None
 
-    async def run_all(self, retry: bool) -> Decision:
+    async def run_all(self, executor: Executor, retry: bool) -> Decision:
+        template = self._plan.template
+        if not self._decisions and (evidence := await try_shared_gates(executor, template, self._tasks)):
+            self._baselines[template.contract.hash] = asyncio.Future()
+            self._baselines[template.contract.hash].set_result(evidence)
         work = (
             self._run_one(number, task, retry)
             for number, task in enumerate(self._tasks, 1)

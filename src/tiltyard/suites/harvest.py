@@ -20,7 +20,12 @@ from tiltyard.runs.session import current_person
 from tiltyard.suites.mining import Mined, candidate_commits, verify
 from tiltyard.suites.wording import Restater, safe_wording
 from tiltyard.workspace.git import GitError
-from tiltyard.workspace.snapshot import head_commit, snapshot_of_revision
+from tiltyard.workspace.snapshot import (
+    explain_incomplete_clone,
+    head_commit,
+    is_shallow_clone,
+    snapshot_of_revision,
+)
 
 
 @dataclass(frozen=True)
@@ -46,14 +51,21 @@ async def harvest(
     try:
         commits = list(candidate_commits(project, template, search.revisions, search.most_commits))
     except GitError as error:
-        raise UsageError(
-            "unknown_revision", error.stderr, "Name a revision or a range, such as v1.0..main."
-        ) from error
+        is_missing = "promisor" in error.stderr or "fetch" in error.stderr
+        fix = "Name a revision or a range, such as v1.0..main."
+        fix += (
+            " This clone is shallow: `git fetch --unshallow` brings the rest."
+            if is_shallow_clone(project)
+            else ""
+        )
+        refusal = explain_incomplete_clone(project, error) if is_missing else None
+        raise refusal or UsageError("unknown_revision", error.stderr, fix) from error
     found = 0
     with _restating(project, ledger, settings, options, search) as restater:
         for commit in commits:
-            mined = await _worded(await verify(project, template, commit), restater)
-            on_each(mined)
+            if (mined := await verify(project, template, commit)) is None:
+                continue
+            on_each(mined := await _worded(mined, restater))
             if (found := found + bool(mined.task)) == search.most_tasks:
                 break
 

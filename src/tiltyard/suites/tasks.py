@@ -14,7 +14,7 @@ MOST_TASKS = 100_000
 _TEXT_COLUMNS = ("task", "prompt", "text", "description")
 _COLUMNS = (
     *("id", "task_id", "kind", "gate", "gates", "protect", "allow", "known_failures", "needs", "risk"),
-    *("base", "commit", "tests", *_TEXT_COLUMNS),
+    *("base", "commit", "tests", "inline_tests", "cwd", *_TEXT_COLUMNS),
 )
 
 
@@ -33,8 +33,12 @@ class SuiteTask(Record):
     base: str | None = None
     """A revision to start from, in place of the working files."""
     commit: str | None = None
-    """For a mined task: the commit that solved it. Its `tests` are the hidden files."""
+    """For a mined task: the commit that solved it. Its `tests` are the hidden files, or are removed."""
     tests: tuple[str, ...] = ()
+    inline_tests: tuple[str, ...] = ()
+    """Source files and documents, of which only the tests are taken from that commit."""
+    cwd: str = "."
+    """Where its own gates run."""
 
 
 def read_tasks(path: Path, warn: Warn = ignore) -> list[SuiteTask]:
@@ -74,6 +78,8 @@ def task_from_row(row: Row, default_id: str = "") -> SuiteTask:
         base=row.text("base") or None,
         commit=row.text("commit") or None,
         tests=row.items("tests", "\n"),
+        inline_tests=row.items("inline_tests", "\n"),
+        cwd=row.text("cwd") or ".",
     )
 
 

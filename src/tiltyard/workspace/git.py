@@ -90,7 +90,9 @@ def nul_separated(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
-def create_git_dir(path: Path, *, like: str, borrows: Iterable[Path] = (), hooks: bool = False) -> None:
+def create_git_dir(
+    path: Path, *, like: str, borrows: Iterable[Path] = (), hooks: bool = False, for_copies: bool = False
+) -> None:
     """Make a git directory that never converts content. `like` is any object id, and sets the hash.
 
     Written directly, because `git init` costs a process and copies the user's templates.
@@ -100,6 +102,8 @@ def create_git_dir(path: Path, *, like: str, borrows: Iterable[Path] = (), hooks
     sha256 = len(like) == _SHA256_DIGITS
     settings = [
         f"[core]\nrepositoryformatversion = {int(sha256)}\nautocrlf = false",
+        # A checkout is a copy, so its files have other inodes and ctimes than its index remembers.
+        "checkStat = minimal\ntrustctime = false" if for_copies else "",
         "" if hooks else f"hooksPath = {os.devnull}\nexcludesFile = {os.devnull}",
         "[extensions]\nobjectformat = sha256" if sha256 else "",
         "[gc]\nauto = 0\n[user]\nname = Tiltyard\nemail = tiltyard@localhost\n",

@@ -1,42 +1,43 @@
-"""One measurement at a time on a host, and none while workers or gates run there."""
+"""Turns on one host, across processes: for measurements, for gates that must run alone, and for ports."""
 
 import asyncio
 import contextlib
 import fcntl
 import os
 from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 _POLL_SECONDS = 0.05
 
+OnWait = Callable[[], object] | None
 
-@contextlib.asynccontextmanager
-async def host_busy(on_wait: Callable[[], object] | None = None) -> AsyncIterator[None]:
+
+def host_busy(on_wait: OnWait = None) -> AbstractAsyncContextManager[None]:
     """Held while loading the host. Many may hold it. Do not nest it: a waiting measurement goes first."""
-    async with contextlib.AsyncExitStack() as held:
-        async with _locked("queue", fcntl.LOCK_SH, on_wait):
-            await held.enter_async_context(_locked("load", fcntl.LOCK_SH, on_wait))
-        yield
+    return turn("host", alone=False, on_wait=on_wait)
 
 
-@contextlib.asynccontextmanager
-async def host_quiet(on_wait: Callable[[], object] | None = None) -> AsyncIterator[None]:
+def host_quiet(on_wait: OnWait = None) -> AbstractAsyncContextManager[None]:
     """Held while measuring. It keeps new work out, then waits for running work to end."""
-    async with _locked("queue", fcntl.LOCK_EX, on_wait), _locked("load", fcntl.LOCK_EX, on_wait):
+    return turn("host", alone=True, on_wait=on_wait)
+
+
+@contextlib.asynccontextmanager
+async def turn(name: str, *, alone: bool, on_wait: OnWait = None) -> AsyncIterator[None]:
+    """One who waits to be alone keeps newcomers out, and so cannot be starved."""
+    folder, mode = (
+        Path(os.environ.get("TILTYARD_LOCK_DIR", "/tmp")),
+        fcntl.LOCK_EX if alone else fcntl.LOCK_SH,
+    )
+    async with contextlib.AsyncExitStack() as held:
+        async with file_lock(folder / f"tiltyard-{name}-queue.lock", mode, on_wait):
+            await held.enter_async_context(file_lock(folder / f"tiltyard-{name}-load.lock", mode, on_wait))
         yield
 
 
 @contextlib.asynccontextmanager
-async def _locked(name: str, mode: int, on_wait: Callable[[], object] | None) -> AsyncIterator[None]:
-    path = Path(os.environ.get("TILTYARD_LOCK_DIR", "/tmp"), f"tiltyard-host-{name}.lock")
-    async with file_lock(path, mode, on_wait):
-        yield
-
-
-@contextlib.asynccontextmanager
-async def file_lock(
-    path: Path, mode: int = fcntl.LOCK_EX, on_wait: Callable[[], object] | None = None
-) -> AsyncIterator[None]:
+async def file_lock(path: Path, mode: int = fcntl.LOCK_EX, on_wait: OnWait = None) -> AsyncIterator[None]:
     """Works across processes and users, and is released when its holder dies."""
     descriptor = _open_for_all_users(path)
     try:

@@ -6,16 +6,28 @@ from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
 
+from tiltyard.ecosystems import registry
 from tiltyard.errors import UsageError
 
-DROPPINGS = (
-    *("__pycache__/", "*.pyc", "*.egg-info/", ".eggs/", ".venv/", "node_modules/", ".pnpm-store/"),
-    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".tox/", ".nox/", ".coverage"),
+_LEFT_BY_AGENTS = (
     *(".aider.chat.history.md", ".aider.input.history", ".aider.llm.history", ".aider.tags.cache*/"),
     *("/.claude/settings.local.json", "/.gemini/tmp/", "/.opencode/bun.lock", "/.opencode/package*.json"),
     *("/.opencode/.gitignore", "/.tiltyard/", ".DS_Store", "nohup.out"),
 )
-EXCLUDE_DROPPINGS = tuple(f"--exclude={pattern}" for pattern in DROPPINGS)
+
+
+def generated_files() -> tuple[str, ...]:
+    return (*registry.patterns("generated"), *_LEFT_BY_AGENTS)
+
+
+def exactly(path: str) -> str:
+    """The pattern for this one path."""
+    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path)
+
+
+def excluding(patterns: Iterable[str]) -> list[str]:
+    """As options of `git ls-files`."""
+    return [f"--exclude={pattern}" for pattern in patterns]
 
 
 def matches(path: str, patterns: Iterable[str]) -> bool:

@@ -93,10 +93,14 @@ async def run_process(
     sandbox: Sandbox | None = None,
     keep_bytes: int = KEPT_OUTPUT_BYTES,
     merge_output: bool = False,
+    mark: str | None = None,
 ) -> ProcessResult:
-    """Run a shell command or an argument list. Cancelling kills it, and all that it started."""
+    """Run a shell command or an argument list. Cancelling kills it, and all that it started.
+
+    `mark` is one from `Guard.new_mark`, for a caller that wants to know its processes meanwhile.
+    """
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
-    mark, started = guard().new_mark(), time.monotonic()
+    mark, started = mark or guard().new_mark(), time.monotonic()
     if sandbox is not None and sandbox.enabled:
         argv = sandbox.wrap(argv, cwd=cwd, env=env)
     elif prlimit := _prlimit():
@@ -106,7 +110,7 @@ async def run_process(
             lambda: _Watcher(keep_bytes),
             *argv,
             cwd=cwd,
-            env={**env, "PWD": str(cwd), reaper.MARK: mark},
+            env={**env, "PWD": str(sandbox.seen_as(cwd) if sandbox else cwd), reaper.MARK: mark},
             stderr=subprocess.STDOUT if merge_output else subprocess.PIPE,
             start_new_session=True,
         )

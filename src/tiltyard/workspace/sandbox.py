@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
-from tiltyard.workspace.toolchains import credential_files, system_paths, toolchain_paths
+from tiltyard.workspace.toolchains import credential_files, folders_off_path, system_paths, toolchain_paths
 
 Confinement = Literal["bubblewrap", "none"]
 
@@ -26,6 +26,14 @@ def working_bubblewrap() -> str | None:
     return program if subprocess.run(trial, capture_output=True, check=False).returncode == 0 else None
 
 
+class Mount(NamedTuple):
+    """A file or folder that a command sees under another path, in place of whatever is there."""
+
+    source: Path
+    target: Path
+    is_writable: bool = False
+
+
 @dataclass(frozen=True)
 class Sandbox:
     """The system and the toolchains on PATH are readable, HOME and /tmp are empty, and the rest is listed."""
@@ -36,6 +44,7 @@ class Sandbox:
     hidden: tuple[Path, ...] = ()
     """Out of sight even inside a folder that is mounted."""
     network: bool = True
+    moved: tuple[Mount, ...] = ()
 
     @classmethod
     def if_available(cls, wanted: bool = True) -> Self:
@@ -51,16 +60,27 @@ class Sandbox:
     def hiding(self, paths: Iterable[Path]) -> Self:
         return replace(self, hidden=(*self.hidden, *paths))
 
+    def showing(self, mounts: Iterable[Mount]) -> Self:
+        return replace(self, moved=(*self.moved, *mounts))
+
+    def seen_as(self, path: Path) -> Path:
+        """A folder that is also mounted at its own path keeps that."""
+        for source, target, _ in self.moved if self.enabled else ():
+            if path.is_relative_to(source) and source not in self.writable:
+                return target / path.relative_to(source)
+        return path
+
     def wrap(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> list[str]:
         if not self.enabled:
             return list(argv)
         network = ["--share-net"] if self.network else []
         program = working_bubblewrap() or "bwrap"
-        return [program, *_ISOLATION, *network, *self._mounts(env), "--chdir", str(cwd), "--", *argv]
+        start = ["--chdir", str(self.seen_as(cwd))]
+        return [program, *_ISOLATION, *network, *self._mounts(env), *start, "--", *argv]
 
     def _mounts(self, env: Mapping[str, str]) -> Iterator[str]:
         home = Path(env.get("HOME") or Path.home())
-        toolchains = toolchain_paths(env.get("PATH", ""), home)
+        toolchains = (*toolchain_paths(env.get("PATH", ""), home), *folders_off_path(env, home))
         certificates = [Path(env[name]) for name in _CERTIFICATE_VARIABLES if env.get(name, "")[:1] == "/"]
         empty = {Path("/tmp"), Path("/var/tmp"), home, Path(env.get("TMPDIR") or "/tmp")} - {Path("/")}
         modes = dict.fromkeys(empty, "empty")
@@ -74,6 +94,13 @@ class Sandbox:
             if arguments := _mount(path, modes[path], inherited):
                 mounted[path] = modes[path]
                 yield from arguments
+        for source, target, is_writable in self.moved:
+            # Where the target is already in sight as a link, a mount would follow it.
+            is_in_sight = (
+                next((mounted[parent] for parent in target.parents if parent in mounted), "") == "read"
+            )
+            place = target.resolve() if is_in_sight else target
+            yield from ("--bind" if is_writable else "--ro-bind", str(source), str(place))
 
 
 def _mount(path: Path, mode: str, inherited: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Freezing a project's files into Tiltyard's own git directory. The user's repository is only read."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 import stat
@@ -11,17 +12,12 @@ from pathlib import Path
 
 from tiltyard.config.project import Project
 from tiltyard.errors import UsageError
-from tiltyard.records.base import fingerprint
+from tiltyard.records.base import fingerprint, printable
 from tiltyard.records.contract import Snapshot
 from tiltyard.workspace.git import Git, GitError, create_git_dir, nul_separated
-from tiltyard.workspace.patterns import EXCLUDE_DROPPINGS
+from tiltyard.workspace.patterns import excluding, generated_files
 
-_UNTRACKED_SECRETS = (
-    "--exclude=.env",
-    "--exclude=.env.local",
-    "--exclude=.env.*.local",
-    "--exclude=.env.production",
-)
+_UNTRACKED_SECRETS = (".env", ".env.local", ".env.*.local", ".env.production")
 # A fixed date makes equal files give equal commits.
 _FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
@@ -55,7 +51,16 @@ def take_snapshot(project: Project) -> Snapshot:
     commit = head
     if git.text("rev-parse", f"{head}^{{tree}}") != tree:
         commit = git.text("commit-tree", tree, "-p", head, "-m", "Uncommitted changes", env=_FIXED_DATE)
-    return Snapshot(repo=str(project.root), store=str(store), commit=commit, tree=tree)
+    branch = Git.of_user(project.root).text_or_none("symbolic-ref", "--quiet", "HEAD")
+    return Snapshot(
+        repo=str(project.root),
+        store=str(store),
+        commit=commit,
+        tree=tree,
+        head=head,
+        branch=branch if branch and branch == printable(branch) else None,
+        refs=_keep_refs(project, store),
+    )
 
 
 def snapshot_of_revision(project: Project, revision: str) -> Snapshot:
@@ -66,8 +71,62 @@ def snapshot_of_revision(project: Project, revision: str) -> Snapshot:
     if commit is None:
         fix = "Name a branch, tag or commit of this repository; fetch it first if need be."
         raise UsageError("unknown_revision", f"Git knows no commit {revision!r}.", fix)
-    tree = user.text("rev-parse", f"{commit}^{{tree}}")
-    return Snapshot(repo=str(project.root), store=str(open_store(project, commit)), commit=commit, tree=tree)
+    _fetch_missing_files(project, commit)
+    tree, store = user.text("rev-parse", f"{commit}^{{tree}}"), open_store(project, commit)
+    return Snapshot(
+        repo=str(project.root), store=str(store), commit=commit, tree=tree, refs=_keep_refs(project, store)
+    )
+
+
+def explain_incomplete_clone(project: Project, error: GitError) -> UsageError | None:
+    if not _is_partial_clone(project):
+        return None
+    return UsageError(
+        "partial_clone",
+        f"This is a partial clone, and git could not fetch the rest: {error.stderr.splitlines()[0]}",
+        "Make the remote reachable, or use a full clone.",
+    )
+
+
+def is_shallow_clone(project: Project) -> bool:
+    return Git.of_user(project.root).text("rev-parse", "--is-shallow-repository") == "true"
+
+
+def _is_partial_clone(project: Project) -> bool:
+    keys = r"^(remote\..*\.promisor|extensions\.partialclone)$"
+    return bool(Git.of_user(project.root).text_or_none("config", "--get-regexp", keys))
+
+
+def _fetch_missing_files(project: Project, commit: str) -> None:
+    """Only the user's git can fetch what a partial clone lacks. A diff has it do so in one request."""
+    if _is_partial_clone(project):
+        user = Git.of_user(project.root)
+        try:
+            nothing = user.text("hash-object", "-t", "tree", "--stdin")
+            user.run("diff-tree", "-r", "--shortstat", nothing, commit, env={"GIT_TERMINAL_PROMPT": "0"})
+        except GitError as error:
+            raise explain_incomplete_clone(project, error) or error from error
+
+
+def _keep_refs(project: Project, store: Path) -> str:
+    """The user's tags and branches as they are now, in the form of git's `packed-refs`."""
+    sorts = ("refs/heads", "refs/remotes", "refs/tags")
+    listing = Git.of_user(project.root).run("for-each-ref", "--format=%(objectname) %(refname)", *sorts)
+    name = f"ref-lists/{hashlib.sha256(listing).hexdigest()[:24]}"
+    if not (store / name).exists():
+        with appearing_whole(store / name) as building:
+            (building / "packed-refs").write_bytes(listing)
+    return name
+
+
+def ignored_paths(repo: Path) -> list[str]:
+    """A folder that holds nothing else is one entry, and ends in a slash."""
+    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return (
+        [path for path in Git.of_user(repo).paths(*listing) if printable(path) == path]
+        if repo.is_dir()
+        else []
+    )
 
 
 def pack_tree(snapshot: Snapshot) -> bytes:
@@ -83,11 +142,14 @@ def unpack_tree(snapshot: Snapshot, pack: bytes, store: Path) -> Snapshot:
             create_git_dir(building, like=snapshot.tree)
             Git.private(building).run("index-pack", "--stdin", stdin=pack)
     commit = Git.private(store).text("commit-tree", snapshot.tree, "-m", "Base", env=_FIXED_DATE)
-    return snapshot.model_copy(update={"store": str(store), "commit": commit, "isolated": True})
+    no_history = dict.fromkeys(("head", "branch", "refs"))
+    return snapshot.model_copy(update={"store": str(store), "commit": commit, "isolated": True, **no_history})
 
 
-def isolate(project: Project, snapshot: Snapshot) -> Snapshot:
-    return unpack_tree(snapshot, pack_tree(snapshot), project.open_state() / "isolated" / snapshot.tree)
+def isolate(project: Project, snapshot: Snapshot, store: Path | None = None) -> Snapshot:
+    return unpack_tree(
+        snapshot, pack_tree(snapshot), store or project.open_state() / "isolated" / snapshot.tree
+    )
 
 
 def open_store(project: Project, any_commit: str) -> Path:
@@ -138,7 +200,7 @@ def _working_files(root: Path) -> Iterator[str]:
         return not relative or (not (root / relative).is_symlink() and is_real_folder(parent))
 
     listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    for path in Git.of_user(root).paths(*listing, *EXCLUDE_DROPPINGS, *_UNTRACKED_SECRETS):
+    for path in Git.of_user(root).paths(*listing, *excluding([*generated_files(), *_UNTRACKED_SECRETS])):
         try:
             mode = os.lstat(f"{root}/{path}").st_mode
         except (FileNotFoundError, NotADirectoryError):

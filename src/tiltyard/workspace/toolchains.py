@@ -4,9 +4,11 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
+
+from tiltyard.ecosystems import registry
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store")
 _SYSTEM_SETTINGS = """
@@ -15,7 +17,6 @@ _SYSTEM_SETTINGS = """
     pip.conf pki/ca-trust pki/tls/cert.pem pki/tls/certs protocols python* resolv.conf services ssl/cert.pem
     ssl/certs ssl/openssl.cnf terminfo timezone
 """
-_HOME_TOOLCHAINS = (".rustup", ".local/share/uv/python", ".local/share/mise", ".cache/node/corepack")
 # Text such as `/*` in a script is no path, and must not open the whole disk.
 _ANCHORED = re.compile(r"(/[^/*?\[]+){2}/")
 _CREDENTIAL_FILES = ("credentials", "credentials.toml")
@@ -29,7 +30,7 @@ def system_paths() -> tuple[Path, ...]:
 
 @cache
 def toolchain_paths(search_path: str, home: Path) -> tuple[Path, ...]:
-    found = {home / name for name in _HOME_TOOLCHAINS}
+    found: set[Path] = set()
     for folder in map(Path, search_path.split(os.pathsep)):
         if folder.is_absolute() and folder.is_dir() and not _is_system(folder):
             found.update(_installation(folder, home))
@@ -37,6 +38,14 @@ def toolchain_paths(search_path: str, home: Path) -> tuple[Path, ...]:
                 if program.is_symlink():
                     found.update(_along_links(program, home))
     return tuple(sorted(path for path in found if path.exists() and not home.is_relative_to(path)))
+
+
+def folders_off_path(env: Mapping[str, str], home: Path) -> Iterator[Path]:
+    """Parts of toolchains that lie in the home folder, or where a variable says."""
+    for name in registry.patterns("toolchain_folders"):
+        places = env.get(name[1:], "").split() if name[0] == "$" else [name.replace("~", str(home), 1)]
+        paths = (Path(place.removeprefix("file://")) for place in places)
+        yield from (path for path in paths if path.is_absolute() and not home.is_relative_to(path))
 
 
 def program_paths(program: Path, home: Path) -> Iterator[Path]:

@@ -42,7 +42,7 @@ class Trees:
         if not (store / "objects").is_dir():
             fix = "Run this in the checkout where the run started, or start a new run."
             raise EvidenceError("snapshot_gone", f"The run's base snapshot is no longer in {store}.", fix)
-        create_git_dir(folder, like=base.tree, borrows=[store / "objects"])
+        create_git_dir(folder, like=base.tree, borrows=[store / "objects"], for_copies=True)
         if (store / "shallow").exists():
             shutil.copyfile(store / "shallow", folder / "shallow")
         self.base = base
@@ -106,6 +106,13 @@ class Trees:
             return self.git.run("cat-file", "blob", f"{tree}:{path}")
         except GitError:
             return None
+
+    def text(self, tree: str, path: str) -> str:
+        """Empty where there is no such file. `write_text` gives back the very bytes."""
+        return (self.read(tree, path) or b"").decode(errors="surrogateescape")
+
+    def write_text(self, text: str) -> str:
+        return self.write(text.encode(errors="surrogateescape"))
 
     def write(self, content: bytes) -> str:
         return self.git.text("hash-object", "-w", "--stdin", stdin=content)

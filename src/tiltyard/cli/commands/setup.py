@@ -44,6 +44,7 @@ def init(
         draft_policy_command(files, output, as_json, force)
         return
     from tiltyard.config.project import Project
+    from tiltyard.referee.baseline import ONLY_EXIT_CODE
     from tiltyard.runs.upkeep.first_settings import write_first_settings
 
     project = Project.find()
@@ -52,6 +53,8 @@ def init(
         warn("No agent program or API key was found. Name a worker under [workers].")
     if not proposal.conventions.gates:
         warn("No test command was found. Name one under [referee], as `gates`.")
+    for command in proposal.blind_gates(project.root):
+        warn(ONLY_EXIT_CODE.format(f"`{command}`"))
     if as_json:
         workers = {worker.name: worker.spec for worker in proposal.workers}
         found = {"workers": workers, "judge": proposal.judge, **vars(proposal.conventions)}
@@ -88,7 +91,7 @@ def trust(
 
 @app.command(rich_help_panel=SETUP_PANEL)
 def doctor(ledger: LedgerOption = None, trust: TrustOption = False, as_json: JsonOption = False) -> None:
-    """Check the repository, sandbox, ledger, settings and workers. Spends nothing."""
+    """Check the repository, sandbox, ledger, settings and workers, and run the gates. Spends nothing."""
     from tiltyard.config.project import Project
     from tiltyard.runs.upkeep.diagnosis import diagnose
 
@@ -106,11 +109,11 @@ def doctor(ledger: LedgerOption = None, trust: TrustOption = False, as_json: Jso
 
 @app.command(rich_help_panel=SETUP_PANEL)
 def gc(
-    days: Annotated[float, typer.Option(min=0, help="Remove cached setups unused for this long.")] = 14,
+    days: Annotated[float, typer.Option(min=0, help="Remove warm checkouts unused for this long.")] = 14,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove abandoned checkouts and old cached setups. Evidence is never removed."""
+    """Remove abandoned checkouts and old warm ones. Evidence is never removed."""
     from tiltyard.runs.upkeep.leftovers import find_leftovers, size_of
     from tiltyard.workspace.reaper import remove_tree
 

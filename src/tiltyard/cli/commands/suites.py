@@ -45,6 +45,7 @@ def mine(
     from tiltyard.ledger.store import Ledger
     from tiltyard.runs.planning.options import RunOptions
     from tiltyard.suites.harvest import Search, harvest
+    from tiltyard.workspace.snapshot import is_shallow_clone
 
     options = RunOptions(
         gates=gates or (),
@@ -58,7 +59,7 @@ def mine(
     with Ledger.of(project, ledger) as opened:
         log = MiningLog(output or project.open_state() / "tasks.jsonl")
         asyncio.run(harvest(project, opened, options, Search(revisions, commits, limit, restate), log.add))
-    log.conclude(as_json)
+    log.conclude(as_json, is_shallow=is_shallow_clone(project))
 
 
 @app.command(rich_help_panel=ROUTE_PANEL)

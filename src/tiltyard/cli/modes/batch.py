@@ -10,15 +10,17 @@ from tiltyard.cli.sessions import NamedRun
 from tiltyard.cli.views.batch import describe_estimate, show_batch
 from tiltyard.cli.views.progress_bar import progress_bar
 from tiltyard.config.project import Project
+from tiltyard.executors.protocol import open_executor
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.runs import EXIT_CODES
+from tiltyard.runs.entries import RunPlan
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.planning.plan import check_budget, plan_run
 from tiltyard.runs.session import Venue
-from tiltyard.suites.batch import create_batch, drive_batch
+from tiltyard.suites.batch import create_batch, drive_batch, try_shared_gates
 from tiltyard.suites.estimate import estimate_batch
 from tiltyard.suites.summary import BatchSummary, summarise_batch
-from tiltyard.suites.tasks import read_tasks
+from tiltyard.suites.tasks import SuiteTask, read_tasks
 
 
 def start(
@@ -33,6 +35,7 @@ def start(
         estimate = estimate_batch(project, template, tasks, venue.memory.recall(), options.kind)
         progress(describe_estimate(estimate), "")
         if dry_run:
+            asyncio.run(_try_gates(template, tasks))
             print_json(estimate.model_dump(mode="json")) if as_json else say_next(
                 "the same, without --dry-run"
             )
@@ -42,6 +45,11 @@ def start(
         batch_id = create_batch(ledger, project, template, tasks, title=str(file), kind=options.kind)
         progress(f"Batch {batch_id}.")
         _drive(venue, batch_id, None, as_json)
+
+
+async def _try_gates(template: RunPlan, tasks: list[SuiteTask]) -> None:
+    async with open_executor(template.executor) as executor:
+        await try_shared_gates(executor, template, tasks)
 
 
 def show(named: NamedRun, as_json: bool) -> None:

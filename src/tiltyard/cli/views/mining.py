@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tiltyard.cli.output import print_json, progress, say, say_next
+from tiltyard.cli.output import print_json, progress, say, say_next, warn
 from tiltyard.records.words import counted
 from tiltyard.suites.mining import Mined
 from tiltyard.suites.tasks import SuiteTask, tasks_text
@@ -27,7 +27,9 @@ class MiningLog:
         write_file(self.path, tasks_text(self.tasks))
         progress(f"✓ {commit} {subject}", "green")
 
-    def conclude(self, as_json: bool) -> None:
+    def conclude(self, as_json: bool, *, is_shallow: bool) -> None:
+        if is_shallow:
+            warn("This is a shallow clone, so only its newest commits could be looked at.")
         if as_json:
             tasks = [task.model_dump(mode="json") for task in self.tasks]
             print_json({"path": str(self.path) if tasks else None, "tasks": tasks, "skipped": self.skipped})
@@ -36,4 +38,4 @@ class MiningLog:
             say_next(f"tiltyard batch {shlex.quote(str(self.path))} --every-worker")
         else:
             say(f"No task was found. Commits that change both code and tests: {len(self.skipped)}.")
-            say_next("tiltyard mine --commits 5000")
+            say_next("git fetch --unshallow" if is_shallow else "tiltyard mine --commits 5000")

@@ -21,6 +21,7 @@ from tiltyard.release.checks.user_code import load_function
 from tiltyard.release.trials.journal import FileJournal
 from tiltyard.release.trials.plan import Contender, TrialPlan
 from tiltyard.release.trials.suite import Case
+from tiltyard.runs.loop import refuse_unrunnable
 from tiltyard.tables.cells import cell_text
 
 GATES_CHECK = "gates"
@@ -55,12 +56,16 @@ class Answerer:
 
     async def _from_worker(self, case: Case, variant: Contender, key: str) -> Answer:
         contract = self._plan.contracts[case.case_id]
+        baseline = await self._baseline(case, contract) if contract.base else Baseline()
+        refuse_unrunnable(baseline)
+        if baseline.invalid:
+            return Answer(error=baseline.invalid)
         job = AttemptJob(
             attempt_id=key,
             worker=variant.worker,
             prompt=case.input,
             contract=contract,
-            baseline=await self._baseline(case, contract) if contract.base else Baseline(),
+            baseline=baseline,
             models=self._plan.models,
             verbatim=not contract.base,
         )

@@ -8,7 +8,7 @@ from tiltyard.executors.protocol import JobLostError
 from tiltyard.records.base import Artifacts
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.panels import CrossTest, Pairing, Panel
-from tiltyard.referee.cross_testing import is_test_material
+from tiltyard.referee.guarded import is_test_material
 from tiltyard.runs.deciding.camps import form_camps
 from tiltyard.runs.deciding.judge import RunJudge
 from tiltyard.runs.session import Session

@@ -94,6 +94,9 @@ def _from_attempt(run: Run, attempt: Attempt) -> Iterator[Lesson]:
 
 def _is_accepted(run: Run, attempt: Attempt, feedback: list[Feedback]) -> bool | None:
     """None where the attempt says nothing yet of its worker: it asked, awaits a person, or was invalid."""
+    if attempt.status == "needs_review":
+        # Its edits to tests were needless if a rival did without them, and wrong if a person said so.
+        return False if run.decision in ("admit", "reject") and attempt in run.round else None
     if attempt.status != "passed":
         return False if attempt.status in ("failed", "disqualified") else None
     taken = {each.winner_attempt_id for each in run.entries(Decision)} | {

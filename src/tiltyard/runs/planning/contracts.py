@@ -8,11 +8,14 @@ from typing import TypeVar, cast
 
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
+from tiltyard.ecosystems import registry
 from tiltyard.errors import UsageError
 from tiltyard.records.base import printable
-from tiltyard.records.contract import Contract, Gate, HiddenFile, Rules, SandboxSettings, Snapshot
+from tiltyard.records.contract import Contract, Gate, HiddenFile, Rules, SandboxSettings, Snapshot, in_folder
 from tiltyard.runs.planning.options import ContractOptions
-from tiltyard.workspace.patterns import DROPPINGS, check_patterns, matches
+from tiltyard.runs.planning.packages import folder_for, from_the_root
+from tiltyard.workspace.patterns import check_patterns, generated_files, matches
+from tiltyard.workspace.snapshot import ignored_paths
 
 T = TypeVar("T")
 
@@ -34,9 +37,11 @@ def freeze_contract(
         else ""
     )
     hidden_gates = [line.strip() for line in listed.splitlines() if line.strip()[:1] not in ("", "#")]
+    ignored = ignored_paths(project.root) if base else []
     return Contract(
         base=base,
         rules=_rules(project, settings, options, hidden_gates, for_patch=base is not None),
+        local_files=tuple(path for path in ignored if matches(path, registry.patterns("local_files"))),
         hidden_files=tuple(files.values()),
         sandbox=_sandbox(project, settings.sandbox, options, folder),
         secret_names=(
@@ -62,16 +67,25 @@ def _rules(
     for_patch: bool,
 ) -> Rules:
     configured = settings.referee if for_patch else Rules()
-    gates = [_gate(gate) for gate in as_tuple(options.gates)] or list(configured.gates)
-    gates += [_gate(command, hidden=True) for command in (*hidden_gates, *as_tuple(options.hidden_gates))]
-    copies = (*configured.copies, *as_tuple(options.copies))
+    given = (
+        _gate(gate, cwd=folder_for(project, gate) if for_patch and isinstance(gate, str) else ".")
+        for gate in as_tuple(options.gates)
+    )
+    gates = list(given) or list(configured.gates)
+    cwd = gates[0].cwd if options.gates and project.package == gates[0].cwd else "."
+    gates += [_gate(command, hidden=True) for command in hidden_gates]
+    gates += [_gate(command, hidden=True, cwd=cwd) for command in as_tuple(options.hidden_gates)]
+    copies = (*configured.copies, *(from_the_root(project, path) for path in as_tuple(options.copies)))
+    setup = tuple(in_folder(command, folder_for(project, command)) for command in as_tuple(options.setup))
 
     def patterns(given: Sequence[str]) -> tuple[str, ...]:
-        return tuple(pattern.removeprefix(str(project.root)) for pattern in as_tuple(given))
+        return tuple(
+            from_the_root(project, pattern).removeprefix(str(project.root)) for pattern in as_tuple(given)
+        )
 
     rules = Rules(
         gates=tuple(gates),
-        setup=as_tuple(options.setup) or configured.setup,
+        setup=setup or configured.setup,
         setup_inputs=configured.setup_inputs,
         copies=copies,
         protect=(*configured.protect, *patterns(options.protect)),
@@ -108,13 +122,13 @@ def _require_text(text: str) -> None:
         raise UsageError("bad_text", f"`{printable(text)}` is not UTF-8 text.", "Write it in UTF-8.")
 
 
-def _gate(gate: str | Gate, *, hidden: bool = False) -> Gate:
+def _gate(gate: str | Gate, *, hidden: bool = False, cwd: str = ".") -> Gate:
     if isinstance(gate, Gate):
         return gate
     if not gate.strip():
         raise UsageError("bad_gate", "A gate is empty.", "Give a command, such as `pytest -q`.")
     _require_text(gate)
-    return Gate(command=gate, hidden=hidden)
+    return Gate(command=gate, hidden=hidden, cwd=cwd)
 
 
 def _sandbox(
@@ -154,7 +168,7 @@ def _read_hidden_files(folder: Path) -> dict[str, HiddenFile]:
     files, size = {}, 0
     for path in sorted(folder.rglob("*")):
         name = str(path.relative_to(folder))
-        if path.is_file() and not matches(name, (*DROPPINGS, ".git/")):
+        if path.is_file() and not matches(name, (*generated_files(), ".git/")):
             if (size := size + path.stat().st_size) > LARGEST_HIDDEN_BYTES:
                 message = f"The hidden files in {folder} come to more than {LARGEST_HIDDEN_BYTES >> 20} MiB."
                 raise UsageError("bad_hidden_files", message, "Mount large data with `sandbox.read_only`.")

@@ -47,6 +47,8 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
     if not contract.rules.setup:
         check_project_programs(workers, project.root)
     warnings += _idle_protection(contract, options)
+    if project.package != "." and contract.base and options.gates and contract.rules.gates[0].cwd == ".":
+        warnings.append(f"The gates run at the repository's root, not in {project.package}.")
     if options.bench:
         contract = with_bench_gate(contract, options.bench, options.bench_require, task)
     if options.tests_first and (is_text or not contract.visible_gates):

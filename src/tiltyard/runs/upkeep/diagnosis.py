@@ -1,19 +1,26 @@
-"""Whether a run could start here, checked part by part. Spends nothing, and runs no gate."""
+"""Whether a run could start here, checked part by part. Spends nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
+from tiltyard.attempts.refereeing import BaselineJob
+from tiltyard.blocking import run_blocking
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
-from tiltyard.errors import TiltyardError
+from tiltyard.errors import EvidenceError, TiltyardError
 from tiltyard.judging.judges.loading import kinship_warnings, load_judge
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
+from tiltyard.records.journal import MemoryJournal
+from tiltyard.referee.baseline import caveats
+from tiltyard.runs.loop import refuse_unrunnable
+from tiltyard.runs.planning.contracts import freeze_contract
+from tiltyard.runs.planning.options import ContractOptions
 from tiltyard.runs.planning.plan import UNCONFINED
 from tiltyard.runs.planning.roster import check_workers, resolve_workers
 from tiltyard.workspace.sandbox import working_bubblewrap
-from tiltyard.workspace.snapshot import head_commit
+from tiltyard.workspace.snapshot import head_commit, take_snapshot
 
 
 class Finding(Record):
@@ -28,10 +35,10 @@ def diagnose(project: Project, ledger_url: str | None, *, trust: bool) -> Iterat
     yield _examine("ledger", "opens", lambda: Ledger.of(project, ledger_url).close())
     yield (loading := _examine("settings", str(project.config_path), lambda: project.settings(trust=trust)))
     if loading.state == "ok":
-        yield from _diagnose_settings(project.settings(trust=trust))
+        yield from _diagnose_settings(project, project.settings(trust=trust))
 
 
-def _diagnose_settings(settings: Settings) -> Iterator[Finding]:
+def _diagnose_settings(project: Project, settings: Settings) -> Iterator[Finding]:
     workers, judge = list(settings.workers.values()), settings.judge.spec
     if not workers:
         yield _examine("workers", "", lambda: resolve_workers((), settings))
@@ -40,7 +47,11 @@ def _diagnose_settings(settings: Settings) -> Iterator[Finding]:
             f"worker {worker.name}", worker.spec, partial(check_workers, [worker], settings.models)
         )
     gates = "; ".join(gate.command for gate in settings.referee.gates)
-    yield _examine("gates", gates, lambda: [] if gates else ["With no gate, every patch needs approval."])
+    yield _examine(
+        "gates",
+        gates,
+        lambda: _try_gates(project, settings) if gates else ["With no gate, every patch needs approval."],
+    )
     if judge:
 
         def check_judge() -> list[str]:
@@ -48,6 +59,18 @@ def _diagnose_settings(settings: Settings) -> Iterator[Finding]:
             return kinship_warnings(judge, workers)
 
         yield _examine("judge", judge, check_judge)
+
+
+def _try_gates(project: Project, settings: Settings) -> list[str]:
+    """As a run would. That tests fail, or that none does, is no fault here."""
+    contract = freeze_contract(project, settings, ContractOptions(), take_snapshot(project))
+    baseline = run_blocking(BaselineJob(contract=contract).run(MemoryJournal())).found
+    refuse_unrunnable(baseline)
+    if baseline.invalid:
+        raise EvidenceError(
+            "wrong_code", f"No run could be decided: {baseline.invalid}.", "Correct that first."
+        )
+    return list(caveats(baseline.gates))
 
 
 def _examine(part: str, when_well: str, check: Callable[[], object]) -> Finding:

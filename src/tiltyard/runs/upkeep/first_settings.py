@@ -2,12 +2,17 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 from tiltyard.config.project import Project
 from tiltyard.config.trust import record_trust
+from tiltyard.ecosystems.protocol import Conventions, text_of
+from tiltyard.ecosystems.registry import detect_conventions
 from tiltyard.errors import UsageError
+from tiltyard.records.contract import Gate, in_folder
 from tiltyard.records.workers import WorkerSpec
-from tiltyard.referee.conventions import Conventions, detect_conventions
+from tiltyard.referee.check_scripts import starts_known_runner
+from tiltyard.runs.planning.packages import is_package
 from tiltyard.workers.detect import propose_judge, propose_workers
 from tiltyard.workspace.snapshot import head_commit
 
@@ -39,13 +44,27 @@ class Proposal:
     workers: list[WorkerSpec]
     judge: str | None
     conventions: Conventions
+    cwd: str = "."
+
+    def blind_gates(self, root: Path) -> list[str]:
+        """Those of which only the exit code is likely to be known."""
+        gates = (Gate(command=command, cwd=self.cwd) for command in self.conventions.gates)
+        return [
+            gate.command for gate in gates if not starts_known_runner(gate, lambda path: text_of(root / path))
+        ]
 
     def as_toml(self) -> str:
-        gates, setup = list(self.conventions.gates), list(self.conventions.setup)
+        gates = [json.dumps(command) for command in self.conventions.gates]
+        if self.cwd != ".":
+            gates = [
+                f"{{ command = {command}, cwd = {json.dumps(self.cwd, ensure_ascii=False)} }}"
+                for command in gates
+            ]
+        setup = [in_folder(command, self.cwd) for command in self.conventions.setup]
         workers = (f"{each.name} = {json.dumps(each.spec)}" for each in self.workers)
         return _TEMPLATE.format(
             workers="\n".join(workers) or _EXAMPLE_WORKERS,
-            gates=f"gates = {json.dumps(gates)}" if gates else '# gates = ["make test"]',
+            gates=f"gates = [{', '.join(gates)}]" if gates else '# gates = ["make test"]',
             setup=f"setup = {json.dumps(setup)}" if setup else '# setup = ["npm ci"]',
             judge=f"spec = {json.dumps(self.judge)}" if self.judge else '# spec = "claude:sonnet"',
         )
@@ -57,7 +76,8 @@ def write_first_settings(project: Project, *, force: bool = False) -> Proposal:
         fix = "Edit it and run `tiltyard trust`, or replace it with --force."
         raise UsageError("config_exists", f"{project.config_path} already exists.", fix)
     workers = propose_workers()
-    proposal = Proposal(workers, propose_judge(workers), detect_conventions(project.root))
+    cwd = project.package if is_package(project.root / project.package) else "."
+    proposal = Proposal(workers, propose_judge(workers), detect_conventions(project.root / cwd), cwd)
     project.config_path.unlink(missing_ok=True)
     project.config_path.write_text(proposal.as_toml())
     record_trust(project.config_path)

@@ -1,0 +1,59 @@
+"""The installed ecosystems, and what they say together."""
+
+import re
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from tiltyard.config.plugins import installed, load_plugin
+from tiltyard.ecosystems.protocol import Conventions, Ecosystem
+
+_FALLBACK = "other"
+
+
+@cache
+def ecosystems() -> tuple[Ecosystem, ...]:
+    names = [*sorted(set(installed("ecosystem")) - {_FALLBACK}), _FALLBACK]
+    return tuple(load_plugin("ecosystem", name)() for name in names)
+
+
+def ecosystems_of(files: Collection[str]) -> tuple[Ecosystem, ...]:
+    return tuple(
+        each
+        for each in ecosystems()
+        if not each.markers or any(path.endswith(each.markers) for path in files)
+    )
+
+
+@cache
+def patterns(
+    *kinds: Literal[
+        "sources",
+        "test_modules",
+        "test_files",
+        "runner_files",
+        "setup_inputs",
+        "generated",
+        "compiled",
+        "local_files",
+        "bound_to_place",
+        "toolchain_folders",
+    ],
+) -> tuple[str, ...]:
+    return tuple(pattern for kind in kinds for each in ecosystems() for pattern in getattr(each, kind))
+
+
+@cache
+def expression(kind: Literal["runner", "installer", "registry_variables"]) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{own})" for each in ecosystems() if (own := getattr(each, kind))))
+
+
+def detect_conventions(folder: Path) -> Conventions:
+    """Reads files, and runs nothing."""
+    *languages, fallback = (each.conventions(folder) for each in ecosystems())
+    found = [*filter(None, languages)] or [*filter(None, [fallback])]
+    return Conventions(
+        gates=tuple(gate for each in found for gate in each.gates),
+        setup=tuple(command for each in found for command in each.setup),
+    )

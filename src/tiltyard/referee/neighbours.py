@@ -1,0 +1,128 @@
+"""Keeping other gates and workers from changing what a gate finds."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import AsyncIterator, Collection, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+
+from tiltyard.records.base import fingerprint
+from tiltyard.workspace import ports
+from tiltyard.workspace.guard import guard
+from tiltyard.workspace.host_lock import turn
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.05
+"""Between two looks at the ports. A long gate is looked at less often."""
+_PATIENCE_SECONDS = 3
+"""For a port that some other program holds. One of Tiltyard's own commands is waited for to its end."""
+_FULL_DISK_BYTES = 1 << 20
+
+
+class Company(IntEnum):
+    """Who else may be at work on the host."""
+
+    ANYONE = 0
+    OTHER_PROJECTS = 1
+    """Any worker, and the gates of other repositories."""
+    WORKERS = 2
+    NOBODY = 3
+
+
+@dataclass
+class Watch:
+    """What was seen of the ports while one command ran."""
+
+    mark: str = field(default_factory=lambda: guard().new_mark())
+    own: set[int] = field(default_factory=set)
+    of_strangers: set[int] = field(default_factory=set)
+    of_neighbours: set[int] = field(default_factory=set)
+    """Held by other commands of Tiltyard's."""
+
+    def note(self, sockets: dict[int, int]) -> None:
+        marks, remaining = ports.marks_of(sockets), ports.listeners()
+        for inode, port in sockets.items():
+            if inode in marks:
+                (self.own if marks[inode] == self.mark else self.of_neighbours).add(port)
+            else:
+                # One that closed before its holder could be found is most likely a short test's.
+                (self.of_strangers if inode in remaining else self.own).add(port)
+
+
+def working() -> contextlib.AbstractAsyncContextManager[None]:
+    """Held by each worker while it runs."""
+    return turn("workers", alone=False)
+
+
+@contextlib.asynccontextmanager
+async def gate_turn(
+    company: Company, fixed_ports: Collection[int] | None, *, project: str, has_network: bool
+) -> AsyncIterator[Watch]:
+    """Waits until the gate can have its ports to itself. None, for ports not yet known, watches all."""
+    is_watchable = has_network and ports.can_watch_ports()
+    async with contextlib.AsyncExitStack() as held:
+        if company == Company.NOBODY:
+            await held.enter_async_context(turn("workers", alone=True))
+        for port in sorted(fixed_ports or ()) if is_watchable else ():
+            await held.enter_async_context(turn(f"port-{port}", alone=True))
+            await _until_free(port)
+        if company == Company.ANYONE and has_network and not is_watchable:
+            company = Company.OTHER_PROJECTS
+        # Two characters keep the lock files few.
+        await held.enter_async_context(
+            turn(f"gates-{fingerprint(project)[:2]}", alone=company > Company.ANYONE)
+        )
+        await held.enter_async_context(turn("gates", alone=company >= Company.WORKERS))
+        watch = Watch()
+        if is_watchable and (fixed_ports is None or fixed_ports):
+            held.enter_context(_watching(watch, fixed_ports))
+        yield watch
+
+
+def is_disk_full(*folders: Path) -> bool:
+    states = [os.statvfs(folder) for folder in folders if folder.exists()]
+    return any(
+        (state.f_blocks and state.f_bavail * state.f_frsize < _FULL_DISK_BYTES)
+        or (state.f_files and not state.f_favail)
+        for state in states
+    )
+
+
+async def _until_free(port: int) -> None:
+    patience = _PATIENCE_SECONDS / 0.1
+    while patience > 0 and (holders := [inode for inode, each in ports.listeners().items() if each == port]):
+        patience -= not await asyncio.to_thread(ports.marks_of, holders)
+        await asyncio.sleep(0.1)
+
+
+@contextlib.contextmanager
+def _watching(watch: Watch, only: Collection[int] | None) -> Iterator[None]:
+    seen: set[int] = set()
+    ended = threading.Event()
+
+    def look() -> None:
+        if new := {
+            inode: port
+            for inode, port in ports.listeners().items()
+            if inode not in seen and (only is None or port in only)
+        }:
+            seen.update(new)
+            watch.note(new)
+
+    def keep_looking() -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        while not ended.wait(pause):
+            look()
+            pause = min(pause * 1.005, _LONGEST_PAUSE_SECONDS)
+
+    look()
+    watch.own.clear()
+    thread = threading.Thread(target=keep_looking, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

@@ -1,0 +1,143 @@
+"""Which of a patch's own tests prove it: those that fail without it, and pass with it."""
+
+import asyncio
+import difflib
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from tiltyard.ecosystems import registry
+from tiltyard.records.contract import Goal
+from tiltyard.referee import blame, signs
+from tiltyard.referee.gates import GateRun
+from tiltyard.referee.gauntlet import Gauntlet
+from tiltyard.referee.guarded import Guarded
+from tiltyard.referee.neighbours import Company
+from tiltyard.referee.new_names import defines_a_name, new_names
+from tiltyard.referee.per_test import FAILING, having, wholes_of
+from tiltyard.workspace.patterns import matches
+from tiltyard.workspace.trees import Change, Trees
+
+_LACKS_A_NAME = re.compile(
+    r"^.*(has no attribute|cannot import|No module named|not defined|unexpected keyword|undefined|unresolved"
+    r"|is not a (function|constructor)|[Cc]annot find|no method named|not provide an export|not found"
+    r"|No such file).*$",
+    re.MULTILINE,
+)
+_BRINGS_A_NAME = re.compile(r"^\s*(import|from|use|(pub )?mod|export|module\.exports)\b", re.MULTILINE)
+
+
+def lacks_one_of(names: Collection[str], message: str) -> bool:
+    """Whether it is the complaint of code that uses a name which does not exist yet."""
+    words = {word for line in _LACKS_A_NAME.finditer(message) for word in re.findall(r"\w+", line[0])}
+    return not words.isdisjoint(names)
+
+
+async def proving_tests(
+    gauntlet: Gauntlet, tree: str, changes: Sequence[Change], guarded: Guarded, goal: Goal
+) -> list[str]:
+    """For a bug, a test must have run: that it cannot compile or import on the base proves nothing."""
+    trees, tests = gauntlet.trees, guarded.own_tests
+    if not (tests or guarded.new_tests):
+        return []
+    await gauntlet.note("running its tests on the base")
+    code = [change for change in changes if change not in tests]
+    names = {name.text for name in await asyncio.to_thread(new_names, trees, tree, code)}
+    search = _Search(gauntlet, guarded, names, is_absence_enough=goal.calls_for(names))
+    proving, was_blocked = await search.on(
+        await asyncio.to_thread(trees.with_changes, trees.base.tree, tests)
+    )
+    if was_blocked and not proving:
+        # A fix may bring a helper, whose test keeps the others from compiling. Unused, it changes nothing.
+        additions = await asyncio.to_thread(_additions, trees, tree, code, tests)
+        proving, _ = await search.on(await asyncio.to_thread(trees.with_changes, trees.base.tree, additions))
+    return list(dict.fromkeys(proving))
+
+
+@dataclass(frozen=True)
+class _Search:
+    gauntlet: Gauntlet
+    guarded: Guarded
+    new_names: set[str]
+    is_absence_enough: bool
+
+    async def on(self, tree: str) -> tuple[list[str], bool]:
+        """The tests that fail on this tree every time, and whether any could not run."""
+        proving, was_blocked = list[str](), False
+        for index, own in self.gauntlet.runs["candidate"].items():
+            if own.gate.hidden:
+                continue
+            run = await self.gauntlet.run_one(tree, index, Company.ANYONE)
+            failed, blocked = self._sorted(index, own, run)
+            for _ in range(blame.repeats_needed(run) - 1):
+                if failed:
+                    repeated = self._sorted(
+                        index, own, await self.gauntlet.run_one(tree, index, Company.OTHER_PROJECTS)
+                    )[0]
+                    failed = [test for test in failed if test in set(repeated)]
+            proving += [*failed, *(blocked if self.is_absence_enough else ())]
+            was_blocked |= bool(blocked)
+        return proving, was_blocked
+
+    def _sorted(self, index: int, own: GateRun, run: GateRun) -> tuple[list[str], list[str]]:
+        """Of the tests that pass with the patch: those that failed here, and those that could not run."""
+        base = self.gauntlet.baseline.gates[index]
+        if run.setup_failure or signs.disturbance(run, base):
+            return [], []
+        if own.report is None or run.report is None:
+            if base.shows_need or base.is_unsteady or run.process.ok:
+                return [], []
+            files = [*self.guarded.new_tests, *self.guarded.edits]
+            is_blocked = own.report is not None or lacks_one_of(self.new_names, run.process.output)
+            return ([], files) if is_blocked and not run.process.timed_out else (files, [])
+        before, now = base.outcomes or {}, run.report.outcomes
+        not_its_own, unloadable = {*having(before, *FAILING), *base.flaky}, having(now, "unloadable")
+        passed = [
+            test
+            for test, outcome in own.report.outcomes.items()
+            if outcome == "passed" and not_its_own.isdisjoint(wholes_of(test))
+        ]
+        failed = [test for test in passed if now.get(test) == "failed"]
+        ran = [test for test in failed if not lacks_one_of(self.new_names, run.report.messages.get(test, ""))]
+        # Tests inside a new source file have no place on the base at all.
+        is_in_new_source = bool(
+            set(self.guarded.new_tests) - {change.path for change in self.guarded.own_tests}
+        )
+        unseen = [
+            test
+            for test in passed
+            if test not in now
+            and test not in before
+            and (is_in_new_source or unloadable.intersection(wholes_of(test)))
+        ]
+        return ran, [*(test for test in failed if test not in set(ran)), *unseen]
+
+
+def _additions(trees: Trees, tree: str, code: Sequence[Change], tests: Sequence[Change]) -> list[Change]:
+    """The patch's tests, its manifests and what it newly defines, without its edits to what was there."""
+    found = {change.path: change for change in tests}
+    for change in code:
+        if change.status == "A" or matches(change.path, registry.patterns("setup_inputs")):
+            found[change.path] = change
+        elif change.status == "M":
+            start = (
+                trees.git.run("cat-file", "blob", found[change.path].blob).decode(errors="surrogateescape")
+                if change.path in found
+                else trees.text(trees.base.tree, change.path)
+            )
+            found[change.path] = replace(
+                change, blob=trees.write_text(_with_definitions_of(start, trees.text(tree, change.path)))
+            )
+    return list(found.values())
+
+
+def _with_definitions_of(old: str, new: str) -> str:
+    before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    lines: list[str] = []
+    for kind, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(
+        None, before, after, False
+    ).get_opcodes():
+        brought = "".join(after[new_start:new_end])
+        is_wanted = (kind == "insert" and defines_a_name(brought)) or _BRINGS_A_NAME.match(brought)
+        lines += [brought] if is_wanted and kind != "equal" else before[old_start:old_end]
+    return "".join(lines)
