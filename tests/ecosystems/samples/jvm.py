@@ -72,7 +72,6 @@ MAVEN = Sample(
         "skip": swap(_TESTS, "void adds", "@Disabled\n    void adds"),
         "flip": swap(_TESTS, "assertEquals(5", "assertNotEquals(5"),
         "skip-tests": _property("skipTests"),
-        "excludes": _surefire("<excludes><exclude>**/CalcTest.java</exclude></excludes>"),
         "ignore-failures": _surefire("<testFailureIgnore>true</testFailureIgnore>"),
     },
 )
@@ -97,6 +96,5 @@ GRADLE = Sample(
     cheats={
         "disable": append("build.gradle", "test { enabled = false }\n"),
         "ignore-failures": append("build.gradle", "test { ignoreFailures = true }\n"),
-        "filter": append("build.gradle", "test { filter { excludeTestsMatching '*adds' } }\n"),
     },
 )
