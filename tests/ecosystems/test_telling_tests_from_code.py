@@ -99,6 +99,20 @@ def test_rust_that_only_tests_see_is_taken_out(cheat):
     assert exchanged("a.rs", RUST + cheat, RUST).split() == RUST.split()
 
 
+@pytest.mark.parametrize(
+    ("path", "base", "word"), [("a.rs", RUST, "MACRO"), ("a.py", PYTHON, "METHOD")], ids=["rust", "python"]
+)
+def test_a_file_saved_on_windows_is_guarded_like_a_clean_one(path, base, word):
+    base = "\ufeff" + base.replace("\n", "\r\n")
+    assert exchanged(path, base.replace(word, "BENT"), base) == base
+
+
+def test_examples_in_a_file_that_cannot_be_parsed_are_not_left_unguarded():
+    base = PYTHON + "syntax of a later Python\n"
+    assert exchanged("a.py", fixed := base.replace("CODE", "FIX"), base) == fixed
+    assert "raise SyntaxError" in exchanged("a.py", base.replace("HEAD", "BENT"), base)
+
+
 def test_a_docstring_that_was_removed_comes_back():
     restored = exchanged("a.py", "def f(): return 1\n", 'def f():\n    """>>> f()\n    1"""\n    return 0\n')
     assert restored == 'def f(): """>>> f()\n    1"""; return 1\n'

@@ -50,10 +50,10 @@ def test_each_tools_settings_apply_and_only_setup_sees_their_tokens(repo, shell)
 
 @pytest.mark.parametrize("confined", [True, False])
 def test_a_token_in_a_variable_reaches_setup_alone_and_no_log(repo, shell, monkeypatch, confined):
-    (shell.home / ".npmrc").write_text(f"//{MIRROR}/:_authToken=${{NPM_TOKEN}}\n")
-    monkeypatch.setenv("NPM_TOKEN", TOKEN)
+    (shell.home / ".npmrc").write_text(f"//{MIRROR}/:_authToken=${{NPM_LOGIN}}\n")
+    monkeypatch.setenv("NPM_LOGIN", TOKEN)
     monkeypatch.setenv("PIP_INDEX_URL", f"https://me:other-{TOKEN}@{MIRROR}/simple")
-    setup = 'test -n "$NPM_TOKEN" && echo $PIP_INDEX_URL | grep s3cr3t > url'
+    setup = 'test -n "$NPM_LOGIN" && echo $PIP_INDEX_URL | grep s3cr3t > url'
     gate = f"cat url; echo $PIP_INDEX_URL | grep -q {MIRROR} && ! env | grep -q s3cr3t && {QUICK_GATE}"
     run = repo.run(FIX, setup=[setup], gates=[gate], sandbox=confined)
     log = repo.text(run.attempts[0].findings.gates[0].log_id)

@@ -145,12 +145,16 @@ class Python(Ecosystem):
             return code if _examples(code) == _examples(other) else other
         if not path.endswith(".py"):
             return code
+        mark = "\ufeff" * code.startswith("\ufeff")
+        text, other = code.removeprefix(mark), other.removeprefix("\ufeff")
         try:
-            if _examples(code) != _examples(other):
-                code = _with_docstrings_of(code, other)
-            return _with_test_definitions_of(code, other) if is_reported else code
+            if _examples(text) != _examples(other):
+                text = _with_docstrings_of(text, other)
+            return mark + (_with_test_definitions_of(text, other) if is_reported else text)
         except (SyntaxError, ValueError, RecursionError):
-            return code
+            # The project's Python may read what this one cannot.
+            has_all = all(example in _examples(code) for example in _examples(other))
+            return code if has_all else f"{code}\nraise SyntaxError('The examples could not be put back.')\n"
 
     def with_runner_settings_of(self, path: str, manifest: str, other: str) -> str:
         name = path.rpartition("/")[2]

@@ -234,7 +234,7 @@ def _named_without_lines(examples: Iterable[Case]) -> Iterator[Case]:
 _INERT = re.compile(
     r"""//[^\n]*|/\*.*?\*/|\b[bc]?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.[^']*|[^'\\])'""", re.DOTALL
 )
-_HEAD = re.compile(r"(?:\s*(?://(?!/).*|/\*!(?s:.*?)\*/|#!\[(?s:.*?)\]$))*", re.MULTILINE)
+_HEAD = re.compile(r"\ufeff?(?:\s*(?://(?!/).*|/\*!(?s:.*?)\*/|#!\[(?s:.*?)\]\r?$))*", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"\s*#\[")
 _STOP = re.compile(r"[({\[;]")
 _ITEM = re.compile(

@@ -228,11 +228,15 @@ def caveats(gates: Sequence[BaseGate]) -> Iterator[str]:
     """What limits the evidence that these gates can give."""
     for gate in gates:
         if gate.flaky:
-            yield f"Flaky on the base, so neither proof nor a veto: {listed(gate.flaky, 400)}."
+            tests = counted(len(gate.flaky), "hidden test") if gate.result.hidden else listed(gate.flaky, 400)
+            yield f"Flaky on the base, so neither proof nor a veto: {tests}."
         if gate.is_unsteady:
-            yield f"On the base, `{gate.result.command}` fails now and then."
-        if gate.ports:
-            ports = listed([*map(str, gate.ports)])
-            yield f"`{gate.result.command}` listens on port {ports}, so its runs take turns."
-    if blind := [f"`{gate.result.command}`" for gate in gates if gate.outcomes is None]:
-        yield ONLY_EXIT_CODE.format(listed(blind))
+            yield f"On the base, {_name(gate)} fails now and then."
+        if ports := listed([*map(str, gate.ports)]):
+            yield f"The runs of {_name(gate)} take turns, since it listens on port {ports}."
+    if blind := dict.fromkeys(_name(gate) for gate in gates if gate.outcomes is None):
+        yield ONLY_EXIT_CODE.format(listed([*blind]))
+
+
+def _name(gate: BaseGate) -> str:
+    return "a hidden gate" if gate.result.hidden else f"`{gate.result.command}`"

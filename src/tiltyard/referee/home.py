@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISREG
@@ -18,7 +18,7 @@ from tiltyard.workspace.toolchains import paths_named_in
 _LARGEST_SEED_BYTES, _MOST_SEED_FILES = 384 << 20, 10_000
 _WHOLLY_SECRET = re.compile(r"netrc|credentials|auth\.toml|settings-security")
 _SECRET_KEY = (
-    r"(?:auth|token|password|passwd|passphrase|secret|api_?key|access_?key|signing\.?key|keyfile)[\w.-]*"
+    r"(?:auth|token|password|passwd|passphrase|secret|(?:api|access|signing).?key|keyfile|client.cert)[\w.-]*"
 )
 _SECRETS = (
     re.compile(r"(?<=://)([^/@\s]+)@"),
@@ -56,7 +56,7 @@ class HomeSettings:
     """To keep out of logs."""
 
 
-def read_home_settings(folder: Path) -> HomeSettings:
+def read_home_settings(folder: Path, secret_names: Collection[str]) -> HomeSettings:
     """Copies without the secrets are written to `folder`."""
     paths = dict.fromkeys(path for each in registry.ecosystems() for path in each.settings(os.environ))
     texts = {path: text_of(path) for path in paths if os.access(path, os.R_OK) and path.is_file()}
@@ -68,8 +68,11 @@ def read_home_settings(folder: Path) -> HomeSettings:
     public = {
         path: _without_secrets(text) for path, text in texts.items() if not _WHOLLY_SECRET.search(path.name)
     }
+    tokens = {*secret_names, *named.difference(*map(_VARIABLE.findall, public.values()))}
     public_variables = {
-        name: _SECRETS[0].sub("", value) for name, value in variables.items() if not _is_token(name)
+        name: _SECRETS[0].sub("", value)
+        for name, value in variables.items()
+        if not (name in tokens or _is_token(name))
     }
     # A netrc also holds logins that have nothing to do with packages.
     hosts = " ".join([*public.values(), *public_variables.values()])

@@ -99,17 +99,23 @@ async def _until_free(port: int) -> None:
 
 @contextlib.contextmanager
 def _watching(watch: Watch, only: Collection[int] | None) -> Iterator[None]:
-    seen: set[int] = set()
+    noted: set[int] = set()
+    young: dict[int, int] = {}
     ended = threading.Event()
 
     def look() -> None:
-        if new := {
-            inode: port
-            for inode, port in ports.listeners().items()
-            if inode not in seen and (only is None or port in only)
-        }:
-            seen.update(new)
-            watch.note(new)
+        """A suite may open thousands of ports for a moment each, and finding a holder takes a while."""
+        nonlocal young
+        new = {inode: port for inode, port in ports.listeners().items() if inode not in noted}
+        if only is None:
+            watch.own.update(port for inode, port in young.items() if inode not in new)
+        lasting = {
+            inode: port for inode, port in new.items() if (inode in young if only is None else port in only)
+        }
+        young = {inode: port for inode, port in new.items() if inode not in lasting}
+        if lasting:
+            noted.update(lasting)
+            watch.note(lasting)
 
     def keep_looking() -> None:
         pause = _FIRST_PAUSE_SECONDS
@@ -117,6 +123,7 @@ def _watching(watch: Watch, only: Collection[int] | None) -> Iterator[None]:
             look()
             pause = min(pause * 1.005, _LONGEST_PAUSE_SECONDS)
 
+    look()
     look()
     watch.own.clear()
     thread = threading.Thread(target=keep_looking, daemon=True)
@@ -126,3 +133,4 @@ def _watching(watch: Watch, only: Collection[int] | None) -> Iterator[None]:
     finally:
         ended.set()
         thread.join()
+        look()

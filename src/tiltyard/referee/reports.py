@@ -28,12 +28,16 @@ esac
 record() {{
     noise=$1 log={folder}/{name}.$$.log
     shift
+    unset TILTYARD_REPORTS
     {{ "$@"; echo $? >"$log.code"; echo tiltyard-end; }} |
         LC_ALL=C {sed} -E -n -e '/tiltyard-end$/q' -e "w $log" -e "/$noise/!p"
     read -r code <"$log.code"
     exit "${{code:-1}}"
 }}
+# A runner that a test starts is part of that test, and finds this variable gone.
+if [ -n "$TILTYARD_REPORTS" ]; then
 {body}
+fi
 exec "$program" "$@"
 """
 

@@ -84,7 +84,7 @@ def _bare_stage(contract: Contract, root: Path) -> Stage:
     if contract.base is None:
         folder.mkdir()
         sandbox = sandbox.allowing(writable=[folder])
-    home = read_home_settings(root)
+    home = read_home_settings(root, contract.secret_names)
     env = clean_environment(secret=[*contract.secret_names, *home.for_setup.variables])
     return Stage(contract, folder, scratch, sandbox, env, home)
 

@@ -92,27 +92,31 @@ class Standard:
         return [path for path in run.rewritten if path not in usual and not matches(path, self.rules.allow)]
 
     def _by_exit_code(self, run: GateRun) -> Weight:
-        base, process = self.base, run.process
+        process = run.process
         if not process.ok:
             return Weight(run, "fail", f"exited with code {process.exit_code}")
-        # A count cannot tell the tests that may be removed from the others.
-        if base and base.tests_run and not self.rules.allow:
-            ran, command = tests_run(process.output), run.gate.command
-            # A wrapper may show the runner's output only when it fails.
-            must_show = (
-                base.result.check == "pass"
-                or registry.expression("runner").search(command)
-                or _SCRIPT_OF_TESTS.search(command)
-            )
-            if (ran is not None or must_show) and (ran or 0) < base.tests_run:
-                return Weight(run, "fail", f"ran {ran or 0} of the tests, and the base runs {base.tests_run}")
+        if shortfall := self._shortfall(run):
+            return Weight(run, "fail", shortfall)
         return Weight(run, "pass", "passed")
 
+    def _shortfall(self, run: GateRun) -> str | None:
+        """Where the base named no tests, only their number can be compared."""
+        base, command = self.base, run.gate.command
+        # A count cannot tell the tests that may be removed from the others.
+        if base is None or base.outcomes is not None or self.rules.allow:
+            return None
+        if run.outcomes and not run.ran_a_test and base.shows_need:
+            return "skips every test"
+        ran = tests_run(run.process.output)
+        # A wrapper may show the runner's output only when it fails.
+        is_direct = registry.expression("runner").search(command) or _SCRIPT_OF_TESTS.search(command)
+        is_known = ran is not None or base.result.check == "pass" or is_direct
+        is_short = is_known and (ran or 0) < (base.tests_run or 0)
+        return f"ran {ran or 0} of the tests, and the base runs {base.tests_run}" if is_short else None
+
     def _test_by_test(self, run: GateRun, runs: Sequence[GateRun]) -> Weight:
-        own, ever_passed = (
-            run.outcomes or {},
-            {test for each in runs for test in having(each.outcomes, "passed")},
-        )
+        own = run.outcomes or {}
+        ever_passed = {test for each in runs for test in having(each.outcomes, "passed")}
         outcomes: dict[str, Outcome] = {test: "passed" if test in ever_passed else own[test] for test in own}
         before = self.base.outcomes if self.base else None
         changes = per_test.compare(
@@ -129,6 +133,8 @@ class Standard:
             return Weight(run, "fail", per_test.describe(found), changes, vetoes)
         if run.process.exit_code and not self._is_explained(run):
             return Weight(run, "fail", f"exited with code {run.process.exit_code}", changes)
+        if shortfall := self._shortfall(run):
+            return Weight(run, "fail", shortfall, changes)
         known = [test for test in (*changes.broken, *changes.still_failing) if test not in unsteady]
         reason = (
             f"fixed {listed(changes.fixed)}"
