@@ -30,6 +30,11 @@ function watchVitest() {
 function watchJest() {
   const report = newReport("jest", "json");
   if (!alsoCopy(report)) process.argv.splice(2, 0, "--json", `--outputFile=${report}`);
+  // Its own is in the temporary folder, which is either new each time or shared by every attempt.
+  const cache = process.env.TILTYARD_JEST_CACHE;
+  if (cache && !process.argv.some((argument) => /^--cache-?Directory/i.test(argument))) {
+    process.argv.splice(2, 0, `--cacheDirectory=${cache}`);
+  }
 }
 
 function watchMocha(root) {
