@@ -151,7 +151,7 @@ class _Survey:
             is_unsteady=steady.is_unsteady,
             failures=steady.failures,
             test_files=tuple(sorted(run.report.files if run.report else ())),
-            rewrites=run.rewritten,
+            rewrites=steady.rewrites,
             ports=steady.ports,
             awaits_tests=is_awaited,
         )

@@ -58,6 +58,7 @@ class Steady:
     is_unsteady: bool
     failures: dict[str, str]
     ports: tuple[int, ...]
+    rewrites: tuple[str, ...]
 
 
 async def settle_base(first: GateRun, again: Experiment, standard: Standard) -> Steady:
@@ -81,6 +82,7 @@ async def settle_base(first: GateRun, again: Experiment, standard: Standard) -> 
         is_unsteady=not flaky and len({run.process.ok for run in sound}) > 1,
         failures={test: way for test, found in ways.items() if len(found) == 1 and (way := found.pop())},
         ports=_fixed_ports(runs),
+        rewrites=tuple(sorted({path for run in runs for path in run.rewritten})),
     )
 
 

@@ -81,7 +81,12 @@ async def run_gate(
         )
         was_disk_full = is_disk_full(stage.folder, stage.scratch)
     report = await in_thread(lambda: reporter.read(process.output, succeeded=process.ok))
-    rewritten = await in_thread(_rewritten, stage, stage.checkout, report) if stage.checkout else ()
+    is_first_on_base = fixed_ports is None and company == Company.ANYONE
+    # A gate that fails with no report has failed, whatever it rewrote.
+    matters = process.ok or report is not None or is_first_on_base
+    rewritten = (
+        await in_thread(_rewritten, stage, stage.checkout, report) if stage.checkout and matters else ()
+    )
     return GateRun(gate, process, report, company, watch, was_disk_full, rewritten)
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tiltyard.ecosystems import registry
-from tiltyard.ecosystems.protocol import Folders
+from tiltyard.ecosystems.protocol import Ecosystem, Folders
 from tiltyard.records.base import fingerprint
 from tiltyard.records.contract import Contract, Rules
 from tiltyard.referee.home import furnish, read_home_settings
@@ -199,11 +199,12 @@ class _Site:
         self._checkout = Checkout(self._trees, folder, self._slot.content / "index")
 
     def _move_to(self, tree: str, label: Label, always: bool = False) -> dict[str, bool]:
+        self._tree = tree
         changes = self._checkout.differences(tree) if always or tree != label.tree else {}
         if changes and label.tree:
             self._drop_outdated_builds(changes, label)
         if changes or always:
-            self._checkout.move_to(tree, changes if label.tree else ())
+            self._checkout.move_to(tree, changes if label.tree else (), start=None if always else label.tree)
         return changes
 
     def _drop_outdated_builds(self, changes: Mapping[str, bool], label: Label) -> None:
@@ -219,8 +220,7 @@ class _Site:
 
     def _stage(self, label: Label, for_worker: bool) -> Stage:
         checkout, sandbox, content = self._checkout, self._bare.confinement, self._slot.content
-        files = checkout.tracked()
-        in_use = registry.ecosystems_of(files)
+        in_use, built = _layout(self._tree, checkout)
         (content / "caches").mkdir(exist_ok=True)
         if sandbox.enabled:
             moves = {
@@ -254,10 +254,7 @@ class _Site:
             # Cached bytecode is checked by size and whole seconds, which a quick edit can leave unchanged.
             env["PYTHONDONTWRITEBYTECODE"] = "1"
             if time.time() - (content / "index").stat().st_mtime < 2:
-                self._remove(_beside(files, registry.patterns("compiled")))
-        built = frozenset(
-            _untracked((folder for each in in_use for folder in each.build_folders(files)), files)
-        )
+                self._remove(_beside(checkout.tracked(), registry.patterns("compiled")))
         checkout.provided = {*label.copied, *(label.installed or ()), *built}
         checkout.create_repository(for_worker=for_worker)
         return replace(
@@ -317,15 +314,14 @@ class _Site:
             for path in stage.build_folders
             if not (path in self._made_here and matches(f"{path}/", generated_files()))
         }
-        if any(
-            matches(path, registry.patterns("sources"))
-            for path in set(checkout.untracked()) - laid - checkout.provided
-        ):
+        left = set(checkout.untracked() if kept else ()) - laid - checkout.provided
+        if any(matches(path, registry.patterns("sources")) for path in left):
             # The build wrote sources outside its folders. Those will be gone, and it would not know.
             kept = set()
         # What was built from an edited file must look older than the file that takes its place again.
-        edited = checkout.modified()
-        self._drop_outdated_builds(dict.fromkeys([*edited, *laid], True), label)
+        edited = checkout.modified() if kept else []
+        if edited or laid:
+            self._drop_outdated_builds(dict.fromkeys([*edited, *laid], True), label)
         if edited:
             checkout.move_to(label.tree, edited)
         exact = {"caches", *(["index"] if edited else []), *map(self._in_slot, [*kept, *edited])}
@@ -364,6 +360,22 @@ class _Site:
     def _remove(self, paths: Iterable[str]) -> None:
         for path in filter(self._checkout.holds, paths):
             remove_tree(self._checkout.path / path)
+
+
+_layouts: dict[str, tuple[tuple[Ecosystem, ...], frozenset[str]]] = {}
+
+
+def _layout(tree: str, checkout: Checkout) -> tuple[tuple[Ecosystem, ...], frozenset[str]]:
+    """The ecosystems that a tree uses, and its build folders. Many stages are opened on one base."""
+    if tree in _layouts:
+        return _layouts[tree]
+    files = checkout.tracked()
+    in_use = registry.ecosystems_of(files)
+    layout = (
+        in_use,
+        frozenset(_untracked((folder for each in in_use for folder in each.build_folders(files)), files)),
+    )
+    return _layouts.setdefault(tree, layout) if tree == checkout.trees.base.tree else layout
 
 
 def _split_setup(rules: Rules) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -63,8 +63,11 @@ class Checkout:
         fields = self._git.paths("diff-index", "--cached", "-z", "--no-renames", "--name-status", tree)
         return {path: status == "A" for status, path in zip(fields[::2], fields[1::2], strict=True)}
 
-    def move_to(self, tree: str, changing: Iterable[str]) -> None:
+    def move_to(self, tree: str, changing: Iterable[str], *, start: str | None = None) -> None:
+        """If the files are known to be those of the tree `start`, git looks only at those that change."""
         with self.visibly_changing(changing):
+            if start and self._git.text_or_none("read-tree", "-m", "-u", start, tree) is not None:
+                return
             self._git.run("read-tree", "--reset", "-u", tree)
 
     @contextlib.contextmanager

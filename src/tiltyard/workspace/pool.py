@@ -30,6 +30,7 @@ KEPT_BYTES = 8 << 30
 """For one repository's templates, and again for its idle slots. One template and two slots always stay."""
 _MOST_TEMPLATES, _MOST_IDLE_SLOTS = 8, 16
 _RECENT_SECONDS = 600
+_COARSEST_CLOCK_SECONDS = 1.1
 
 Listing = dict[str, tuple[int, int, int]]
 """By path, parents first: the mode, a stamp that any write changes, and a version that copies share."""
@@ -171,42 +172,37 @@ class Slot:
         self._pool, self._folder, self._template = pool, folder, template
         self._lock: int | None = lock
         self._listing: Listing | None = None
+        self._equal_at: float | None = None
+        """When it was last known to equal its template."""
+        self._is_tidy = False
         self._size = 0
         self.content = folder / "content"
 
     def fill(self) -> None:
-        marks = [mark.name for mark in self._folder.glob("ready-*")]
+        marks = {mark.name: mark.stat().st_mtime for mark in self._folder.glob("ready-*")}
         for mark in marks:
             (self._folder / mark).unlink()
         os.utime(self._folder)
-        if self._template is None or self.content.is_dir():
-            self.content.mkdir(exist_ok=True)
-            if not self._template or f"ready-{self._template.label.id}" not in marks:
-                self.reset()
-                self._save_listing()
+        if self._template and not self.content.is_dir():
+            self._copy_whole(self._template)
+        elif self._template and (ready_at := marks.get(f"ready-{self._template.label.id}")):
+            self._equal_at = ready_at
             return
-        # With the lock, a copy that outlives this process still keeps others out.
-        command = ["cp", "-a", f"{self._template.folder}/content", str(self.content)]
-        done = subprocess.run(
-            command, env={"PATH": os.defpath}, capture_output=True, pass_fds=[self._lock or 0], check=False
-        )
-        if done.returncode:
-            raise OSError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
-        root, wanted = f"{self.content}/", self._wanted()
-        self._listing = {
-            path: (mode, _stamp(os.lstat(root + path)), version)
-            for path, (mode, _, version) in wanted.items()
-        }
+        else:
+            self.content.mkdir(exist_ok=True)
+            self.reset()
+        self._equal_at = time.time() if self._template else None
+        self._is_tidy = False
         self._save_listing()
 
     def reset(self, keep: Callable[[str], bool] | None = None) -> list[str]:
         """Make it the template's copy again, but for what `keep` names. Returns kept files that differ."""
         wanted, known, root = self._wanted(), self._known(), f"{self.content}/"
-        listing: Listing = {}
-        differing, tidied, waiting = [], {""}, [("", False)]
+        touched, listing, differing = self._touched_folders(), Listing(), list[str]()
+        tidied, untouched, waiting = {""}, set[str](), [("", False, touched is None)]
         self._size = 0
         while waiting:
-            folder, is_in_kept = waiting.pop()
+            folder, is_in_kept, is_in_unknown = waiting.pop()
             for entry in list(os.scandir(root + folder)):
                 path, status = folder + entry.name, entry.stat(follow_symlinks=False)
                 is_kept = is_in_kept or (keep is not None and keep(path))
@@ -217,21 +213,26 @@ class Slot:
                     continue
                 listing[path] = found
                 self._size += status.st_size
-                if found[2] == _FOLDER:
-                    listing[path] = _with_mode(
-                        entry, found, model[0] if model and not is_kept else found[0] | stat.S_IRWXU
-                    )
-                    waiting.append((f"{path}/", is_kept))
+                if found[2] != _FOLDER:
+                    differing += [] if is_same else [path]
+                elif (is_unknown := is_in_unknown or found != known.get(path)) or path in (touched or ()):
+                    mode = model[0] if model and not is_kept else found[0] | stat.S_IRWXU
+                    listing[path] = _with_mode(entry, found, mode)
+                    waiting.append((f"{path}/", is_kept, is_unknown))
                     tidied.update(() if is_kept else [path])
-                elif not is_same:
-                    differing.append(path)
+                else:
+                    untouched.add(path)
+        _carry_over(known, untouched, listing)
         self._restore(listing, tidied, keep)
-        self._listing = listing
+        self._listing, self._equal_at = listing, None
+        self._is_tidy = not differing and len(listing) == len(wanted)
         return differing
 
     def make_template(self, label: Label) -> Template:
         """Of what the last `reset` left."""
         assert self._lock is not None
+        if self._template:
+            self.reset(lambda _: True)  # Only a whole pass learns its size.
         self._save_listing()
         label = label.model_copy(update={"id": f"{time.time_ns()}{secrets.token_hex(4)}", "size": self._size})
         template, self._lock = self._pool.publish(self._folder, label, self._lock), None
@@ -243,7 +244,8 @@ class Slot:
             return
         if self._template and self._pool.has_room_for_slots(self._template.label.size):
             with contextlib.suppress(OSError):
-                self.reset()
+                if not self._is_tidy:
+                    self.reset()
                 self._save_listing()
                 (self._folder / f"ready-{self._template.label.id}").touch()
                 os.close(self._lock)
@@ -255,6 +257,36 @@ class Slot:
             remove_tree(self._folder)
             os.close(self._lock)
             self._lock = None
+
+    def _copy_whole(self, template: Template) -> None:
+        done = self._run("cp", "-a", f"{template.folder}/content", str(self.content))
+        if done.returncode:
+            raise OSError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
+        root, wanted = f"{self.content}/", self._wanted().items()
+        self._listing = {
+            path: (mode, _stamp(os.lstat(root + path)), version) for path, (mode, _, version) in wanted
+        }
+
+    def _touched_folders(self) -> set[str] | None:
+        """Those with any change in or under them, or None if that is not known. `find` walks faster."""
+        if self._equal_at is None:
+            return None
+        (since := self._folder / "since").touch()
+        os.utime(since, (self._equal_at - _COARSEST_CLOCK_SECONDS,) * 2)
+        done = self._run("find", str(self.content), "-cnewer", str(since), "-print0")
+        folders: set[str] = set()
+        for path in os.fsdecode(done.stdout).split("\0"):
+            path = path[len(str(self.content)) + 1 :]
+            while path and path not in folders:
+                folders.add(path)
+                path = path.rpartition("/")[0]
+        return None if done.returncode else folders
+
+    def _run(self, *command: str) -> subprocess.CompletedProcess[bytes]:
+        """With the lock, a program that outlives this process still keeps others out."""
+        return subprocess.run(
+            command, env={"PATH": os.defpath}, capture_output=True, pass_fds=[self._lock or 0], check=False
+        )
 
     def _restore(self, listing: Listing, tidied: set[str], keep: Callable[[str], bool] | None) -> None:
         wanted = self._wanted()
@@ -287,7 +319,9 @@ _FOLDER, _SPECIAL = 0, 1
 
 
 def _stamp(status: os.stat_result) -> int:
-    return hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size))
+    """A folder's says only that it is still the same folder."""
+    is_folder = stat.S_ISDIR(status.st_mode)
+    return status.st_ino if is_folder else hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size))
 
 
 def _describe(status: os.stat_result, known: tuple[int, int, int] | None) -> tuple[int, int, int]:
@@ -295,7 +329,15 @@ def _describe(status: os.stat_result, known: tuple[int, int, int] | None) -> tup
     if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
         stamp = _stamp(status)
         return known if known and known[1] == stamp else (mode, stamp, stamp)
-    return mode, 0, _FOLDER if stat.S_ISDIR(mode) else _SPECIAL
+    return mode, status.st_ino, _FOLDER if stat.S_ISDIR(mode) else _SPECIAL
+
+
+def _carry_over(known: Listing, untouched: set[str], listing: Listing) -> None:
+    for path, entry in known.items() if untouched else ():
+        if path.rpartition("/")[0] in untouched:
+            listing[path] = entry
+            if entry[2] == _FOLDER:
+                untouched.add(path)
 
 
 def _with_mode(entry: os.DirEntry[str], found: tuple[int, int, int], mode: int) -> tuple[int, int, int]:

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from tiltyard.workspace.git import Git, GitError, create_git_dir, nul_separated
 from tiltyard.workspace.patterns import excluding, generated_files
 
 _UNTRACKED_SECRETS = (".env", ".env.local", ".env.*.local", ".env.production")
+_SUBMODULE_MODE = "160000"
 # A fixed date makes equal files give equal commits.
 _FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
@@ -42,11 +43,14 @@ def take_snapshot(project: Project) -> Snapshot:
     head = head_commit(project)
     store = open_store(project, head)
     try:
-        tree = _write_working_tree(project.root, store)
+        tree = _write_working_tree(
+            project.root, store, _listed_files(project.root) or _working_files(project.root)
+        )
     except GitError:
-        # The remembered index can name objects that the user's `git gc` has since dropped.
+        # The remembered index can name objects that the user's `git gc` has since dropped, and a
+        # listed path may no longer be a file.
         (store / "index").unlink(missing_ok=True)
-        tree = _write_working_tree(project.root, store)
+        tree = _write_working_tree(project.root, store, _working_files(project.root))
     git = Git.private(store)
     commit = head
     if git.text("rev-parse", f"{head}^{{tree}}") != tree:
@@ -177,8 +181,8 @@ def appearing_whole(folder: Path) -> Iterator[Path]:
         shutil.rmtree(building, ignore_errors=True)
 
 
-def _write_working_tree(root: Path, store: Path) -> str:
-    present = set(_working_files(root))
+def _write_working_tree(root: Path, store: Path, files: Iterable[str]) -> str:
+    present = set(files)
     with tempfile.TemporaryDirectory(dir=store) as folder:
         # The last snapshot's index lets git skip the files that have not changed.
         index = Path(folder, "index")
@@ -191,6 +195,20 @@ def _write_working_tree(root: Path, store: Path) -> str:
         tree = git.text("write-tree")
         index.replace(store / "index")
     return tree
+
+
+def _listed_files(root: Path) -> list[str]:
+    """As git lists them, which saves a look at each. Empty if some are repositories of their own."""
+    git, excluded = Git.of_user(root), excluding([*generated_files(), *_UNTRACKED_SECRETS])
+    tracked, others = (
+        git.paths("ls-files", "-z", "--stage"),
+        git.paths("ls-files", "-z", "--others", "--exclude-standard", *excluded),
+    )
+    if any(entry.startswith(_SUBMODULE_MODE) for entry in tracked) or any(
+        path.endswith("/") for path in others
+    ):
+        return []
+    return [*(entry.partition("\t")[2] for entry in tracked), *others]
 
 
 def _working_files(root: Path) -> Iterator[str]:
