@@ -13,8 +13,8 @@ from tiltyard.runs.replies import resume
 
 
 def test_a_crash_or_a_timeout_costs_only_that_attempt(repo):
-    run = repo.run("echo out of memory >&2; kill -9 $$", f"{FIX}; sleep 60", FIX, timeout=2)
-    assert (statuses(run), run.winner) == (["failed", "failed", "passed"], "w3")
+    run = repo.run("echo out of memory >&2; kill -SEGV $$", f"{FIX}; sleep 60", FIX, "kill -9 $$", timeout=2)
+    assert (statuses(run), run.winner) == (["failed", "failed", "passed", "invalid"], "w3")
     assert "out of memory" in run.attempts[0].reason
     assert "time limit" in run.attempts[1].reason
 
