@@ -114,7 +114,7 @@ def with_server(shell):
 
 def until_listening(port):
     probe = f"import socket; raise SystemExit(socket.socket().connect_ex(('127.0.0.1', {port})))"
-    return f'until python -S -c "{probe}"; do sleep 0.02; done'
+    return f'for try in $(seq 300); do python -S -c "{probe}" && break; sleep 0.02; done'
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who listens on a port")
