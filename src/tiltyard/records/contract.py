@@ -10,6 +10,13 @@ from pydantic import Field, model_validator
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.measuring import BenchmarkGate
 
+# A task that says what the code does, or quotes a call or a value, may be reporting a bug.
+_REPORT = re.compile(
+    r"\d|\w\(|n't|\b(is|are|was|were|has|does|not|no|never|but|when|instead|should|must|expected|error|too"
+    r"|off|stop|prevent|avoid|handle|correct\w*|repair|resolve|\w{2,}(s|ed))\b",
+    re.IGNORECASE,
+)
+
 
 class Gate(Record):
     command: str = Field(min_length=1)
@@ -102,7 +109,9 @@ class Goal(Record):
 
     def calls_for(self, new_names: Iterable[str]) -> bool:
         """Whether it is enough that these names are missing. A bug is in what the code does."""
-        return self.kind == "feature" or (self.kind != "bugfix" and any(map(self.mentions, new_names)))
+        if self.kind in ("feature", "bugfix"):
+            return self.kind == "feature"
+        return any(map(self.mentions, new_names)) or bool(self.task and not _REPORT.search(self.task))
 
 
 class Contract(Record):
