@@ -55,6 +55,8 @@ class KindRule(Record):
 class RoutingSettings(Record):
     worth: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """Dollars that an accepted task is worth."""
+    wrong_cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """Dollars that an admitted wrong patch costs. By default, the worth."""
     max_attempts: int = Field(default=4, ge=1)
     track_record: int = Field(default=10, ge=1)
     """Tasks after which a kind is routine."""

@@ -1,21 +1,22 @@
 """Who goes next on a live task: the router's choice, within the task's constraints. Pure."""
 
 import random
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from tiltyard.config.settings import RoutingSettings
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.evidence import Attempt
+from tiltyard.records.proof import Level
 from tiltyard.routing import boundary
 from tiltyard.routing.experience import Experience
 from tiltyard.routing.explanations import Plan
 from tiltyard.routing.profile import Profile
 from tiltyard.routing.router import Router
 
-Purpose = Literal["routed", "exploring", "tournament", "panel", "holdout", "asked"]
+Purpose = Literal["routed", "exploring", "tournament", "panel", "second_opinion", "holdout", "asked"]
 """`asked` is for attempts that a person called for."""
 
 
@@ -24,6 +25,18 @@ class Route(Record):
     """Several is a tournament, and none is "stop"."""
     purpose: Purpose = "routed"
     reason: str
+
+
+@dataclass(frozen=True)
+class Leader:
+    """The best patch that has passed so far."""
+
+    worker: str
+    level: Level
+    is_short: bool
+    """Without more proof it cannot be admitted, and a person must be asked."""
+    is_disputed: bool = False
+    """Passing patches are incompatible, which only a person can settle."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,10 @@ class Dispatcher:
     now: float
     weak_gate: bool = False
     attempts: Sequence[Attempt] = ()
+    leader: Leader | None = None
+    required: Level = "judged"
+    kin: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """By worker, the others that run on its model, and so cannot corroborate it."""
     has_had_panel: bool = False
     dollars_left: float | None = None
     seconds_left: float | None = None
@@ -55,8 +72,8 @@ class Dispatcher:
         order = self._order()
         if not order:
             return Route(workers=(), reason=self.plan.stop_reason)
-        if (reasons := self._tournament_reasons()) and (field := self._field(order)):
-            return Route(workers=field, purpose="tournament", reason=f"A tournament: {'; '.join(reasons)}.")
+        if (reasons := self._tournament_reasons()) and (pair := self._field(order)):
+            return Route(workers=pair, purpose="tournament", reason=f"A tournament: {'; '.join(reasons)}.")
         return self._alone(order[0])
 
     @cached_property

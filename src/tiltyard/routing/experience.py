@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field, PrivateAttr
 
 from tiltyard.config.settings import RoutingSettings
+from tiltyard.records.proof import Level, Reviews
 from tiltyard.routing.lessons import Lesson
 from tiltyard.routing.router import Router
 
@@ -29,6 +30,8 @@ class Experience(BaseModel):
     overturned: dict[str, int] = Field(default_factory=dict)
     """By kind: work that the gates passed, and that a person then rejected or reverted."""
     recently_overturned: dict[str, list[bool]] = Field(default_factory=dict)
+    reviews: dict[str, dict[Level, Reviews]] = Field(default_factory=dict)
+    """By repository: how often each level of proof turned out right."""
     _learner: Router | None = PrivateAttr(default=None)
 
     def learn(self, lessons: Sequence[Lesson], at: float) -> None:
