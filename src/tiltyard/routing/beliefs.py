@@ -1,18 +1,22 @@
-"""What the router believes about acceptance and cost, and how each sort of evidence moves it.
+"""What the router believes about skill, cost and the gates, and how each sort of evidence moves it.
 
-An attempt is accepted when skill[kind, worker] + the task's ease + luck is above zero. Ease and luck have a
-total variance of 1, so a skill is a probit. Log cost is price[kind, worker] + the task's size + noise.
+An attempt is right when skill[kind, worker] + the task's ease + luck is above zero. Ease and luck have a
+total variance of 1, so a skill is a probit. A right attempt passes the gate, and a wrong one passes as often
+as the gate leaks. Log cost is price[kind, worker] + the task's size + noise.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tiltyard.routing.drift import BETTER, WORSE, Streak
-from tiltyard.routing.effects import Effects, Prior
-from tiltyard.stats.gaussian import Floats, cdf, hazard
+from tiltyard.routing.effects import Effects, Posterior, Prior
+from tiltyard.routing.leaks import Gates
+from tiltyard.stats.gaussian import Floats, cdf, hazard, pdf
 
 EASE, LUCK = 0.8, 0.2
 SIZE, COST_NOISE = 0.5, 0.3
@@ -22,6 +26,14 @@ MEMORY = 2000
 HEARSAY = 6.0
 NEW_VERSION = 0.15
 AFTER_DRIFT = 2.0
+HINT = 0.2
+"""The share of a firm review that a hint counts for."""
+# The more a gate leaks, the less its passes say, and the more the prior must: that workers are right more
+# often than not, and that dearer ones are stronger. In probits, and probits per unit of log cost.
+USUAL_SKILL, SKILL_PER_PRICE = 0.8, 0.3
+# A pass of a gate that leaks more than this cannot show that a worker has changed.
+LEAKY = 0.2
+_KEEP = 1 - 1 / MEMORY
 
 
 @dataclass
@@ -30,12 +42,60 @@ class Tally:
 
     attempts: int = 0
     accepted: int = 0
+    """Found right by a review, or passed by a strong gate and not found wrong."""
+    reviewed: int = 0
+    right: int = 0
+    unproven: int = 0
+    """Passed by a weak gate, and not reviewed."""
     priced: int = 0
     cost_usd: float = 0.0
     extra_usd: float = 0.0
     changes: int = 0
     worse: Streak = field(default_factory=Streak)
     better: Streak = field(default_factory=Streak)
+
+    @property
+    def unreviewed(self) -> int:
+        """Passes of either sort of gate."""
+        return self.unproven + max(self.accepted - self.right, 0)
+
+
+class Verdict(NamedTuple):
+    right: bool
+    is_firm: bool
+
+    @property
+    def weight(self) -> float:
+        return 1.0 if self.is_firm else HINT
+
+
+class Imprint(NamedTuple):
+    """What one attempt added to the evidence on skill, and when, so that a review can take it back."""
+
+    weights: Floats
+    precision: float
+    pull: float
+    fades: int
+    era: int
+
+
+@dataclass
+class Seen:
+    """One attempt, and all that is known of it."""
+
+    kind: str
+    worker: int
+    weak_gate: bool
+    passed: bool | None
+    """None if it was reviewed, but never observed."""
+    is_recalled: bool = False
+    """Its pass was learnt and then forgotten, so that imprint cannot be taken back."""
+    verdict: Verdict | None = None
+    reading: tuple[float, float] = (0.0, 0.0)
+    """The precision and pull of what it says of skill + ease."""
+    imprint: Imprint | None = None
+    is_watched: bool = False
+    """The test for drift has counted it."""
 
 
 class TaskEffect:
@@ -74,6 +134,10 @@ class Beliefs:
         self.size = len(list_prices)
         self.tallies: dict[str, list[Tally]] = {}
         self.tasks: dict[str, int] = {}
+        self.gates = Gates()
+        self._fades: Counter[str] = Counter()
+        # Counts the times that a worker's evidence was blurred, which its imprints do not outlast.
+        self._eras = np.zeros(self.size, dtype=int)
         self._free = typical_cost * 1e-4
         logs = [None if price is None else math.log(max(price, self._free)) for price in list_prices]
         known = [log for log in logs if log is not None]
@@ -83,34 +147,59 @@ class Beliefs:
         self.price = Effects(Prior(log_price, shared=2.0, worker=doubt, kind=0.5, interaction=0.1))
         # Dearer models tend to be stronger, but only just.
         skill = 0.1 * np.clip(log_price - centre, -3, 3)
-        self.skill = Effects(Prior(skill, 0.5, np.full(self.size, 0.2), kind=0.2, interaction=0.04))
+        self._prior = Prior(skill, 0.5, np.full(self.size, 0.2), kind=0.2, interaction=0.04)
+        self.skill = Effects(self._prior)
 
     def tallies_of(self, kind: str) -> list[Tally]:
         return self.tallies.get(kind) or [Tally() for _ in range(self.size)]
 
-    def outcome(self, kind: str, worker: int, accepted: bool, ease: TaskEffect) -> None:
-        weights, offset, doubt = ease.next_attempt(worker, self.size)
-        mean, variance = _project(self.skill, kind, weights)
-        precision, pull = _probit(mean + offset, variance + doubt, LUCK, accepted)
-        ease.add(worker, precision, pull)
-        damping = 1 + precision * doubt
-        self.skill.learn(
-            kind, weights, precision / damping, (pull - precision * offset) / damping, keep=1 - 1 / MEMORY
-        )
-        tally = self._tally(kind, worker)
-        tally.attempts += 1
-        tally.accepted += accepted
-        self._watch(kind, worker, cdf((mean + offset) / math.sqrt(variance + doubt + LUCK)), accepted)
+    def skill_behind(self, leak: float, kind: str) -> Posterior:
+        """Skill, with as much help from prices, listed or observed, as a gate with this leak calls for."""
+        if not leak:
+            return self.skill.posterior(kind)
+        log_price = self.price.levels()
+        by_price = USUAL_SKILL + SKILL_PER_PRICE * np.clip(log_price - log_price.mean(), -2, 2)
+        mean = (1 - leak) * self._prior.mean + leak * by_price
+        return self.skill.posterior_under(replace(self._prior, mean=mean), kind)
+
+    def skill_on_record(self, kind: str) -> Posterior:
+        """Skill, with no help from prices."""
+        return self.skill.posterior_under(replace(self._prior, mean=np.zeros(self.size)), kind)
+
+    def outcome(self, seen: Seen, earlier: Sequence[Seen]) -> None:
+        """Learn from the gate's word on an attempt, which followed these others on its task."""
+        leak = self.gates.leak(seen.kind, seen.weak_gate).passes
+        self._fades[seen.kind] += 1
+        chance = self._imprint(seen, earlier, keep=_KEEP)
+        self._count(seen, +1)
+        if leak <= LEAKY:
+            self._watch(seen, chance + (1 - chance) * leak, bool(seen.passed))
+        elif not seen.passed:
+            self._watch(seen, self._right_if_known(seen, chance), False)
+
+    def review(self, seen: Seen, earlier: Sequence[Seen], verdict: Verdict) -> None:
+        """Put a verdict in the place of all that was known of an attempt."""
+        self._count(seen, -1)
+        self._take_back(seen)
+        seen.verdict = verdict
+        self._count(seen, +1)
+        chance = self._imprint(seen, earlier, keep=1.0)
+        if not (seen.passed and verdict.is_firm):
+            return
+        if not seen.is_watched and self.gates.leak(seen.kind, seen.weak_gate).passes > LEAKY:
+            self._watch(seen, self._right_if_known(seen, chance), verdict.right)
+        elif not verdict.right:
+            self._tally(seen.kind, seen.worker).better = Streak()
 
     def cost(self, kind: str, worker: int, usd: float, size: TaskEffect) -> None:
         weights, offset, doubt = size.next_attempt(worker, self.size)
-        mean, variance = _project(self.price, kind, weights)
+        mean, variance = _project(self.price.posterior(kind), weights)
         # One freak bill, or a stray zero, must not outweigh a long record.
         reach = 4 * math.sqrt(variance + doubt + COST_NOISE)
         reading = mean + offset + min(max(math.log(max(usd, self._free)) - mean - offset, -reach), reach)
         size.add(worker, 1 / COST_NOISE, reading / COST_NOISE)
         noise = COST_NOISE + doubt
-        self.price.learn(kind, weights, 1 / noise, (reading - offset) / noise, keep=1 - 1 / MEMORY)
+        self.price.learn(kind, weights, 1 / noise, (reading - offset) / noise, keep=_KEEP)
         tally = self._tally(kind, worker)
         tally.priced += 1
         tally.cost_usd += usd
@@ -120,11 +209,12 @@ class Beliefs:
 
     def hearsay(self, kind: str, favoured: int, over: int | None) -> None:
         weights = self._unit(favoured) - (0 if over is None else self._unit(over))
-        self.skill.learn(kind, weights, *_probit(*_project(self.skill, kind, weights), HEARSAY, True))
+        mean, variance = _project(self.skill.posterior(kind), weights)
+        self.skill.learn(kind, weights, *_probit(mean, variance, HEARSAY, True))
 
     def overturn(self, kind: str, worker: int) -> None:
         """Turn one acceptance into a failure: take back the pull it had, and apply the opposite one."""
-        mean, variance = _project(self.skill, kind, self._unit(worker))
+        mean, variance = _project(self.skill.posterior(kind), self._unit(worker))
         scale = math.sqrt(variance + EASE + LUCK)
         z = mean / scale
         self.skill.learn(kind, self._unit(worker), 0.0, -(hazard(z) + hazard(-z)) / scale)
@@ -136,10 +226,73 @@ class Beliefs:
     def new_version(self, worker: int) -> None:
         self.skill.loosen(worker, NEW_VERSION)
         self.price.loosen(worker, NEW_VERSION)
+        self._eras[worker] += 1
         for tallies in self.tallies.values():
             tallies[worker].worse = tallies[worker].better = Streak()
 
-    def _watch(self, kind: str, worker: int, chance: float, accepted: bool) -> None:
+    def _imprint(self, seen: Seen, earlier: Sequence[Seen], keep: float) -> float:
+        """Add an attempt to the evidence on skill. Returns the chance that it had of being right."""
+        ease, leak = TaskEffect(EASE), self.gates.leak(seen.kind, seen.weak_gate)
+        for each in earlier:
+            ease.add(each.worker, *each.reading)
+        weights, offset, doubt = ease.next_attempt(seen.worker, self.size)
+        mean, variance = _project(self.skill_behind(leak.passes, seen.kind), weights)
+
+        def on_skill(precision: float, pull: float) -> tuple[float, float]:
+            damping = 1 + precision * doubt
+            return precision / damping, (pull - precision * offset) / damping
+
+        by_gate = (0.0, 0.0)
+        if seen.passed is not None:
+            by_gate = _probit(mean + offset, variance + doubt, LUCK, seen.passed, leak.unnoticed)
+        seen.reading = by_gate
+        if seen.verdict:
+            by_review = _probit(mean + offset, variance + doubt, LUCK, seen.verdict.right)
+            seen.reading = _blend(by_gate, by_review, seen.verdict.weight)
+        precision, pull = on_skill(*seen.reading)
+        if seen.is_recalled:
+            precision, pull = _beyond((precision, pull), on_skill(*by_gate), mean)
+        self.skill.learn(seen.kind, weights, precision, pull, keep)
+        seen.imprint = Imprint(weights, precision, pull, self._fades[seen.kind], self._era(weights))
+        return cdf((mean + offset) / math.sqrt(variance + doubt + LUCK))
+
+    def _take_back(self, seen: Seen) -> None:
+        if (imprint := seen.imprint) and imprint.era == self._era(imprint.weights):
+            left = _KEEP ** (self._fades[seen.kind] - imprint.fades)
+            self.skill.learn(seen.kind, imprint.weights, -left * imprint.precision, -left * imprint.pull)
+
+    def _era(self, weights: Floats) -> int:
+        return int(self._eras[weights != 0].sum())
+
+    def _count(self, seen: Seen, sign: int) -> None:
+        """Enter an attempt in the tallies, or with a sign of -1 strike it out."""
+        tally, gate = self._tally(seen.kind, seen.worker), self.gates.record(seen.kind, seen.weak_gate)
+        verdict = seen.verdict
+        if verdict and verdict.is_firm:
+            tally.attempts += sign
+            tally.reviewed += sign
+            tally.right += sign * verdict.right
+            tally.accepted += sign * verdict.right
+        elif seen.passed is not None:
+            tally.attempts += sign
+            tally.unproven += sign * (seen.passed and seen.weak_gate)
+            tally.accepted += sign * (seen.passed and not seen.weak_gate)
+        if seen.passed:
+            gate.passed += sign
+            if verdict:
+                gate.right = max(gate.right + sign * verdict.weight * verdict.right, 0.0)
+                gate.wrong = max(gate.wrong + sign * verdict.weight * (not verdict.right), 0.0)
+        elif seen.passed is False and verdict != Verdict(right=True, is_firm=True):
+            gate.caught += sign
+
+    def _right_if_known(self, seen: Seen, chance: float) -> float:
+        """Failures are always known and passes only once reviewed, so known attempts look worse than most."""
+        coverage = self.gates.overall(seen.weak_gate).coverage
+        caught = (1 - chance) * (1 - self.gates.leak(seen.kind, seen.weak_gate).passes)
+        return coverage * chance / max(coverage * (1 - caught) + caught, 1e-9)
+
+    def _watch(self, seen: Seen, chance: float, accepted: bool) -> None:
+        kind, worker, seen.is_watched = seen.kind, seen.worker, True
         tally = self._tally(kind, worker)
         tally.worse = tally.worse.extended(WORSE, chance, accepted)
         tally.better = tally.better.extended(BETTER, chance, accepted)
@@ -151,6 +304,7 @@ class Beliefs:
             self.skill.learn(kind, self._unit(worker), precision, precision * level)
             tally.worse = tally.better = Streak()
             tally.changes += 1
+            self._eras[worker] += 1
 
     def _tally(self, kind: str, worker: int) -> Tally:
         return self.tallies.setdefault(kind, self.tallies_of(kind))[worker]
@@ -159,16 +313,32 @@ class Beliefs:
         return np.eye(1, self.size, worker).ravel()
 
 
-def _project(effects: Effects, kind: str, weights: Floats) -> tuple[float, float]:
-    posterior = effects.posterior(kind)
+def _project(posterior: Posterior, weights: Floats) -> tuple[float, float]:
     return float(weights @ posterior.mean), float(weights @ posterior.covariance @ weights)
 
 
-def _probit(mean: float, variance: float, noise: float, positive: bool) -> tuple[float, float]:
-    """The Gaussian reading (precision, pull) that moves a belief as seeing the sign of value + noise does."""
+def _probit(
+    mean: float, variance: float, noise: float, positive: bool, leak: float = 0.0
+) -> tuple[float, float]:
+    """The Gaussian reading (precision, pull) that moves a belief as seeing the sign of value + noise does.
+
+    `leak` is the share of negative values that are seen as positive.
+    """
     sign, scale = (1 if positive else -1), math.sqrt(variance + noise)
     z = sign * mean / scale
-    slope = sign * hazard(z) / scale
-    curvature = hazard(z) * (hazard(z) + z) / scale**2
+    surprise = (1 - leak) * pdf(z) / (leak + (1 - leak) * cdf(z)) if positive and leak else hazard(z)
+    slope = sign * surprise / scale
+    # An unlikely pass of a leaky gate can widen the belief, which evidence in this form cannot say.
+    curvature = max(surprise * (surprise + z), 0.0) / scale**2
     remaining = 1 - variance * curvature
     return curvature / remaining, (slope + mean * curvature) / remaining
+
+
+def _blend(first: tuple[float, float], second: tuple[float, float], share: float) -> tuple[float, float]:
+    return (1 - share) * first[0] + share * second[0], (1 - share) * first[1] + share * second[1]
+
+
+def _beyond(reading: tuple[float, float], known: tuple[float, float], mean: float) -> tuple[float, float]:
+    """What a reading adds to one already learnt. It takes no precision away, since that may have faded."""
+    precision, pull = reading[0] - known[0], reading[1] - known[1]
+    return (precision, pull) if precision >= 0 else (0.0, pull - precision * mean)

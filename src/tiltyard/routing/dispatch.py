@@ -9,10 +9,11 @@ from typing import Literal
 from tiltyard.config.settings import RoutingSettings
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.evidence import Attempt
-from tiltyard.records.proof import Level
+from tiltyard.records.proof import Level, reaches
 from tiltyard.routing import boundary
 from tiltyard.routing.experience import Experience
 from tiltyard.routing.explanations import Plan
+from tiltyard.routing.opinions import Comparison
 from tiltyard.routing.profile import Profile
 from tiltyard.routing.router import Router
 
@@ -62,8 +63,8 @@ class Dispatcher:
 
     def route(self) -> Route:
         if passed := [attempt for attempt in self.attempts if attempt.status == "passed"]:
-            return self._panel(passed)
-        if self.attempts and self.seconds_left is not None and self.seconds_left <= 0:
+            return self._panel(passed) or self._second_opinion()
+        if self.attempts and self._is_late:
             return Route(workers=(), reason="The deadline has passed.")
         if not self.attempts and (strongest := self._holdout()):
             return Route(
@@ -74,11 +75,26 @@ class Dispatcher:
             return Route(workers=(), reason=self.plan.stop_reason)
         if (reasons := self._tournament_reasons()) and (pair := self._field(order)):
             return Route(workers=pair, purpose="tournament", reason=f"A tournament: {'; '.join(reasons)}.")
+        if self.plan.strategy == "second_opinion" and order[0] == self.plan.next[0]:
+            return Route(
+                workers=self.plan.next, purpose="second_opinion", reason=self.plan.strategy_reason or ""
+            )
         return self._alone(order[0])
+
+    def track_record(self) -> dict[str, float]:
+        """Each worker's chance that its patch is right once it has passed this gate, from earlier tasks."""
+        router = self.experience.router(self.list_prices, self.versions, self.settings)
+        return router.track_record(self.profile.kind, self.weak_gate)
 
     @cached_property
     def plan(self) -> Plan:
-        return self.router.plan(self._task_id, self.profile.kind, eligible=self._eligible)
+        return self.router.plan(
+            self._task_id,
+            self.profile.kind,
+            self.weak_gate,
+            eligible=self._eligible,
+            comparison=None if all(map(self._is_stranger, self._untried)) else self._comparison,
+        )
 
     @cached_property
     def passed_over(self) -> dict[str, str]:
@@ -96,13 +112,14 @@ class Dispatcher:
     def router(self) -> Router:
         router = self.experience.router(self.list_prices, self.versions, self.settings)
         for attempt in self.attempts:
-            if attempt.status in ("failed", "disqualified"):
+            if attempt.status in ("passed", "failed", "disqualified"):
                 router.observe(
                     self._task_id,
                     self.profile.kind,
                     attempt.worker,
-                    accepted=False,
+                    accepted=attempt.status == "passed",
                     cost_usd=attempt.cost_usd,
+                    weak_gate=self.weak_gate,
                 )
             else:
                 router.skip(self._task_id, attempt.worker)
@@ -112,6 +129,14 @@ class Dispatcher:
     def _task_id(self) -> str:
         """The same for `route` and the run that follows it, and new for each run after that."""
         return fingerprint([self.task, self.experience.position])
+
+    @property
+    def _is_late(self) -> bool:
+        return self.seconds_left is not None and self.seconds_left <= 0
+
+    @property
+    def _comparison(self) -> Comparison:
+        return Comparison(self.kin, self.dollars_left, list(filter(self._is_stranger, self.list_prices)))
 
     @property
     def _eligible(self) -> list[str]:
@@ -152,7 +177,11 @@ class Dispatcher:
 
     def _field(self, order: Sequence[str]) -> tuple[str, ...]:
         """Two contestants, or none. A retry must pay its way, and no tournament may overrun a budget."""
-        field = tuple(dict.fromkeys([*order, *(() if self.attempts else self._by_strength())]))[:2]
+        first, *rivals = dict.fromkeys([*order, *(() if self.attempts else self._by_strength())])
+        if self.weak_gate:
+            # Kin cannot corroborate each other, so they come last.
+            rivals.sort(key=lambda rival: self._comparison.are_kin(first, rival))
+        field = (first, *rivals[:1])
         costs = {belief.worker: belief.cost_usd for belief in self.router.beliefs(self.profile.kind)}
         if self.dollars_left is not None and (
             any(map(self._is_stranger, field)) or sum(costs[worker] for worker in field) > self.dollars_left
@@ -166,26 +195,75 @@ class Dispatcher:
             return Route(
                 workers=(worker,), purpose="exploring", reason=f"{worker} is next, and has no record yet."
             )
-        odds = f"a {step.p_accept:.0%} chance for about ${step.cost_usd:.3g}"
+        chance = "chance of right work" if self.weak_gate else "chance"
+        odds = f"a {step.p_right:.0%} {chance} for about ${step.cost_usd:.3g}"
         if self.attempts:
             return Route(workers=(worker,), reason=f"Escalating to {worker}: {odds}.")
-        if self.router.usual_plan(self.profile.kind, eligible=self._eligible).next != (worker,):
+        if self.router.usual_plan(self.profile.kind, self.weak_gate, eligible=self._eligible).next != (
+            worker,
+        ):
             return Route(workers=(worker,), purpose="exploring", reason=f"Exploring {worker}: {odds}.")
+        if self.plan.strategy == "direct" and self.plan.strategy_reason:
+            return Route(workers=(worker,), reason=self.plan.strategy_reason)
         return Route(workers=(worker,), reason=f"{worker} is the cheapest likely to pass: {odds}.")
 
-    def _panel(self, passed: Sequence[Attempt]) -> Route:
+    def _panel(self, passed: Sequence[Attempt]) -> Route | None:
         changes = boundary.breaking_changes(passed[0])
         is_only_view = len(passed) == 1 and not self.has_had_panel
         if changes and is_only_view and (rivals := self._by_strength()[:1]):
             reason = f"A panel: the patch changes the public API ({changes[0]})."
             return Route(workers=tuple(rivals), purpose="panel", reason=reason)
-        return Route(workers=(), reason="An attempt passed.")
+        return None
+
+    def _second_opinion(self) -> Route:
+        leader = self.leader
+        if leader is None:
+            return Route(workers=(), reason="An attempt passed.")
+        others = [worker for worker in self._untried if not self._comparison.are_kin(leader.worker, worker)]
+        if reason := self._why_no_opinion(leader, others):
+            return Route(workers=(), reason=reason)
+        advice = self.router.second_opinion(
+            self._task_id,
+            self.profile.kind,
+            self.weak_gate,
+            leader=leader.worker,
+            is_short=leader.is_short,
+            comparison=self._comparison,
+            eligible=self._eligible,
+        )
+        if advice.worker:
+            return Route(workers=(advice.worker,), purpose="second_opinion", reason=advice.reason)
+        if leader.is_short and (stranger := next(filter(self._is_stranger, others), None)):
+            reason = (
+                f"A second opinion from {stranger}: {leader.worker}'s patch needs more proof to be admitted."
+            )
+            return Route(workers=(stranger,), purpose="second_opinion", reason=reason)
+        return Route(workers=(), reason=advice.reason)
+
+    def _why_no_opinion(self, leader: Leader, others: Sequence[str]) -> str | None:
+        if leader.is_disputed:
+            return "The passing patches are incompatible, which only a person can settle."
+        if reaches(leader.level, "corroborated") and not leader.is_short:
+            return (
+                "An attempt passed."
+                if leader.level == "verified"
+                else "An attempt passed, and is corroborated."
+            )
+        made = sum(attempt.status != "invalid" for attempt in self.attempts)
+        obstacles = {
+            "it could not make the patch verified, as is required": self.required == "verified",
+            "no untried worker on another model is at hand": not others,
+            "the limit on attempts for one task is reached": made >= self.settings.max_attempts,
+            "the deadline has passed": self._is_late,
+            "the budget is spent": self.dollars_left is not None and self.dollars_left <= 0,
+        }
+        return next((f"No second opinion: {why}." for why, holds in obstacles.items() if holds), None)
 
     def _by_strength(self) -> list[str]:
         beliefs = [
             belief for belief in self.router.beliefs(self.profile.kind) if belief.worker in self._untried
         ]
-        return [belief.worker for belief in sorted(beliefs, key=lambda belief: -belief.p_accept)]
+        return [belief.worker for belief in sorted(beliefs, key=lambda belief: -belief.p_right)]
 
     def _holdout(self) -> str | None:
         if random.Random(f"{self._task_id}{self.now}").random() >= self.settings.holdout:

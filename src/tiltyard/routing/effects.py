@@ -24,6 +24,11 @@ class Prior:
     kind: float
     interaction: float
 
+    def levels(self) -> Floats:
+        """As evidence on the workers' overall levels."""
+        precision = np.linalg.inv(self.shared + np.diag(self.worker))
+        return np.column_stack([precision, precision @ self.mean])
+
 
 @dataclass(frozen=True)
 class Posterior:
@@ -43,22 +48,23 @@ class Effects:
         self._size = len(prior.mean)
         self._identity = np.eye(self._size)
         self._within_kind = prior.kind + prior.interaction * self._identity
-        precision = np.linalg.inv(prior.shared + np.diag(prior.worker))
-        self._levels = np.column_stack([precision, precision @ prior.mean])
+        self._levels = self._prior_levels = prior.levels()
         self._nothing = np.zeros_like(self._levels)
         self._messages: dict[str, Floats] = {}
         self._posteriors: dict[str, Posterior] = {}
 
     def posterior(self, kind: str) -> Posterior:
         if kind not in self._posteriors:
-            from_others = self._levels - self._messages.get(kind, self._nothing)
-            levels = np.linalg.inv(from_others[:, :-1])
-            prior = levels + self._spread(kind)
-            own = self.evidence.get(kind, self._nothing)
-            shrink = np.linalg.inv(self._identity + prior @ own[:, :-1])
-            mean = shrink @ (levels @ from_others[:, -1] + prior @ own[:, -1])
-            self._posteriors = {kind: Posterior(mean, shrink @ prior)}
+            self._posteriors = {kind: self._posterior(kind, self._levels)}
         return self._posteriors[kind]
+
+    def posterior_under(self, prior: Prior, kind: str) -> Posterior:
+        """What the same evidence would say, given another prior for the workers' overall levels."""
+        return self._posterior(kind, self._levels - self._prior_levels + prior.levels())
+
+    def levels(self) -> Floats:
+        """Each worker's expected value on a kind of which nothing is known."""
+        return np.asarray(np.linalg.solve(self._levels[:, :-1], self._levels[:, -1]), dtype=np.float64)
 
     def learn(self, kind: str, weights: Floats, precision: float, pull: float, keep: float = 1.0) -> None:
         """Add a measurement of `weights @ value[kind]`, whose reading is `pull / precision`.
@@ -91,6 +97,14 @@ class Effects:
         self._levels = self._levels + message - self._messages.get(kind, self._nothing)
         self.evidence[kind], self._messages[kind] = evidence, message
         self._posteriors = {}
+
+    def _posterior(self, kind: str, all_levels: Floats) -> Posterior:
+        from_others = all_levels - self._messages.get(kind, self._nothing)
+        levels = np.linalg.inv(from_others[:, :-1])
+        prior = levels + self._spread(kind)
+        own = self.evidence.get(kind, self._nothing)
+        shrink = np.linalg.inv(self._identity + prior @ own[:, :-1])
+        return Posterior(shrink @ (levels @ from_others[:, -1] + prior @ own[:, -1]), shrink @ prior)
 
     def _spread(self, kind: str) -> Floats:
         return self._within_kind + np.diag(self.slack[kind]) if kind in self.slack else self._within_kind

@@ -18,6 +18,9 @@ _PACE_WEIGHT = 0.2
 class Experience(BaseModel):
     position: int = 0
     """Of the last event of the ledger that is included."""
+    corrected_to: int = 0
+    """Lessons that were replaced or relabelled up to this position are left out or moved."""
+    lessons: int = 0
     beliefs: dict[str, Any] | None = None
     list_prices: dict[str, float | None] = Field(default_factory=dict)
     """Has a key for every worker ever seen."""
@@ -35,6 +38,9 @@ class Experience(BaseModel):
     _learner: Router | None = PrivateAttr(default=None)
 
     def learn(self, lessons: Sequence[Lesson], at: float) -> None:
+        """`Memory` leaves out the lessons that others replace."""
+        lessons = [lesson for lesson in lessons if lesson.topic != "withdrawn"]
+        self.lessons += len(lessons)
         self._meet(lessons)
         for lesson in lessons:
             if lesson.topic == "conflict":
@@ -44,6 +50,9 @@ class Experience(BaseModel):
                 self.down_until[lesson.worker] = at + (lesson.seconds or 0.0)
             elif self._learner:
                 self._move_beliefs(self._learner, lesson)
+        if self._learner:
+            # Otherwise what is learnt would depend on when the snapshots happened to be taken.
+            self._learner.forget_tasks()
 
     def settle(self) -> None:
         """Bring `beliefs` up to date with what has been learnt."""
@@ -57,6 +66,7 @@ class Experience(BaseModel):
         return Router(
             list(list_prices),
             worth=settings.worth,
+            wrong_cost=settings.wrong_cost,
             list_prices={**self.list_prices, **list_prices},
             versions=versions,
             max_attempts=settings.max_attempts,
@@ -79,6 +89,8 @@ class Experience(BaseModel):
         kind, worker = lesson.kind, lesson.worker
         if lesson.topic == "outcome":
             self._outcome(router, lesson)
+        elif lesson.topic == "review":
+            self._review(router, lesson)
         elif lesson.topic == "preference":
             router.prefer(kind, lesson.ranking)
         elif lesson.topic == "question":
@@ -88,14 +100,20 @@ class Experience(BaseModel):
             router.charge(kind, worker, lesson.cost_usd or 0.0)
         elif lesson.topic == "overturn":
             router.overturn(kind, worker)
-            self.overturned[kind] = self.overturned.get(kind, 0) + 1
-            self._note_recent(kind, overturned=True)
+            self._note_overturn(kind)
 
     def _outcome(self, router: Router, lesson: Lesson) -> None:
         kind, worker = lesson.kind, lesson.worker
         if lesson.version:
             router.set_version(worker, lesson.version)
-        router.observe(lesson.task_id, kind, worker, accepted=lesson.accepted, cost_usd=lesson.cost_usd)
+        router.observe(
+            lesson.task_id,
+            kind,
+            worker,
+            accepted=lesson.accepted,
+            cost_usd=lesson.cost_usd,
+            weak_gate=lesson.weak_gate,
+        )
         self.down_until.pop(worker, None)
         if lesson.accepted:
             self._note_recent(kind, overturned=False)
@@ -103,6 +121,31 @@ class Experience(BaseModel):
             pace = self.seconds.setdefault(kind, {})
             usual = pace.get(worker, lesson.seconds)
             pace[worker] = usual + _PACE_WEIGHT * (lesson.seconds - usual)
+
+    def _review(self, router: Router, lesson: Lesson) -> None:
+        kind, right = lesson.kind, lesson.right
+        router.review(
+            lesson.task_id,
+            kind,
+            lesson.worker,
+            right=right,
+            is_firm=lesson.is_firm,
+            weak_gate=lesson.weak_gate,
+        )
+        if not lesson.is_firm:
+            return
+        if lesson.level:
+            levels = self.reviews.setdefault(lesson.repo, {})
+            before = levels.get(lesson.level, Reviews())
+            levels[lesson.level] = Reviews(right=before.right + right, wrong=before.wrong + (not right))
+        if not right:
+            # A weak gate is expected to pass wrong work, and the leak already allows for it.
+            self._note_overturn(kind, is_surprise=not lesson.weak_gate)
+
+    def _note_overturn(self, kind: str, *, is_surprise: bool = True) -> None:
+        self.overturned[kind] = self.overturned.get(kind, 0) + 1
+        if is_surprise:
+            self._note_recent(kind, overturned=True)
 
     def _note_recent(self, kind: str, *, overturned: bool) -> None:
         self.recently_overturned[kind] = [*self.recently_overturned.get(kind, []), overturned][-RECENT:]

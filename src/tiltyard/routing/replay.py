@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple, Self
 
@@ -65,10 +66,12 @@ class Pool:
     def mean_cost(self, worker: str) -> float:
         return fmean(task.results[worker].cost_usd for task in self.tasks)
 
+    def wins(self, worker: str) -> int:
+        return sum(task.results[worker].accepted for task in self.tasks)
+
     @property
     def strongest(self) -> str:
-        wins = {worker: sum(task.results[worker].accepted for task in self.tasks) for worker in self.workers}
-        return min(self.workers, key=lambda worker: (-wins[worker], self.mean_cost(worker)))
+        return min(self.workers, key=lambda worker: (-self.wins(worker), self.mean_cost(worker)))
 
     @property
     def default_worth(self) -> float | None:
@@ -80,11 +83,43 @@ class Pool:
 
 @dataclass(frozen=True)
 class Conditions:
-    """`leak` is the share of bad attempts that pass the gate; `told` is whether the router hears of them."""
+    """The world that every policy faces."""
 
     leak: float = 0.0
+    """The share of wrong attempts that pass the gate."""
     told: bool = False
+    """The router hears of each of those through `overturn`."""
     review_usd: float = 0.0
+    """The cost of a failed attempt, beyond its bill."""
+    weak_gate: bool = False
+    """The router is told that the gate is weak."""
+    reviewed: float = 0.0
+    """The share of admitted patches whose truth the router learns."""
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.leak <= 1 and 0 <= self.reviewed <= 1):
+            message = f"The leak ({self.leak}) and the share reviewed ({self.reviewed}) must be shares."
+            raise UsageError("bad_share", message, "Give numbers from 0 to 1.")
+
+
+class Ending(NamedTuple):
+    """Of one task. `wrong` is a wrong patch admitted."""
+
+    right: bool
+    wrong: bool
+    cost_usd: float
+
+
+class Luck(NamedTuple):
+    """Drawn once for a task, so that every policy meets the same gate."""
+
+    leaked: set[str]
+    is_reviewed: bool
+
+    @classmethod
+    def of(cls, workers: Sequence[str], conditions: Conditions, chance: random.Random) -> Self:
+        leaked = {worker for worker in workers if chance.random() < conditions.leak}
+        return cls(leaked, chance.random() < conditions.reviewed)
 
 
 PERFECT_GATE = Conditions()
@@ -95,8 +130,15 @@ class Score(Record):
 
     policy: str
     accepted: float
+    """The same as `right`."""
+    right: float
+    wrong: float
+    """Wrong patches that were admitted."""
     cost_usd: float
     accepted_share: float | None
+    right_share: float | None
+    wrong_rate: float
+    """The share of tasks with a wrong admit."""
     spend_share: float | None
 
 
@@ -106,6 +148,9 @@ class Replay(Record):
     tasks: int
     left_out: int
     worth: float | None
+    wrong_cost: float | None
+    leak: float
+    reviewed: float
     seeds: int
     scores: tuple[Score, ...]
 
@@ -114,6 +159,7 @@ def replay(
     pool: Pool,
     *,
     worth: float | None = None,
+    wrong_cost: float | None = None,
     seeds: int = 20,
     first: int | None = None,
     conditions: Conditions = PERFECT_GATE,
@@ -121,75 +167,98 @@ def replay(
     """Each seed shuffles the tasks and starts a cold router. `first` keeps only that many tasks of each."""
     worth = pool.default_worth if worth is None else worth
     orders = [pool.shuffled(seed)[:first] for seed in range(seeds)]
-    results: dict[str, list[Result]] = {"router": []}
+    baselines = _baselines(pool, conditions.review_usd)
+    results: dict[str, list[Ending]] = {name: [] for name in ("router", *baselines)}
     for seed, tasks in enumerate(orders):
-        router, luck = Router(pool.workers, worth=worth, seed=seed), random.Random(seed)
-        results["router"] += [_route(router, task, conditions, luck) for task in tasks]
-    for name, policy in _baselines(pool, conditions.review_usd).items():
-        outcome = {task.id: policy(task) for task in pool.tasks}
-        results[name] = [outcome[task.id] for tasks in orders for task in tasks]
+        router = Router(pool.workers, worth=worth, wrong_cost=wrong_cost, seed=seed)
+        chance = random.Random(f"luck {seed}")
+        for task in tasks:
+            luck = Luck.of(pool.workers, conditions, chance)
+            results["router"].append(_route(router, task, conditions, luck))
+            for name, policy in baselines.items():
+                results[name].append(policy(task, luck))
     return Replay(
         workers=pool.workers,
         strongest=pool.strongest,
         tasks=len(orders[0]),
         left_out=pool.left_out,
         worth=worth,
+        wrong_cost=worth if wrong_cost is None else wrong_cost,
+        leak=conditions.leak,
+        reviewed=conditions.reviewed,
         seeds=seeds,
         scores=tuple(_score(name, own, results["strongest"], seeds) for name, own in results.items()),
     )
 
 
-def _route(router: Router, task: Task, conditions: Conditions, luck: random.Random) -> Result:
-    shipped, cost = [], 0.0
-    while chosen := router.choose(task.id, task.kind):
+def _route(router: Router, task: Task, conditions: Conditions, luck: Luck) -> Ending:
+    passing, cost, weak = [], 0.0, conditions.weak_gate
+    while chosen := router.choose(task.id, task.kind, weak):
         for worker in chosen:
             good, usd = task.results[worker]
-            passed = good or luck.random() < conditions.leak
-            router.observe(task.id, task.kind, worker, accepted=passed, cost_usd=usd)
+            passed = good or worker in luck.leaked
+            router.observe(task.id, task.kind, worker, accepted=passed, cost_usd=usd, weak_gate=weak)
             cost += usd
             if passed:
-                shipped.append(good)
+                passing.append(worker)
             else:
                 router.charge(task.kind, worker, conditions.review_usd)
                 cost += conditions.review_usd
             if passed and not good and conditions.told:
                 router.overturn(task.kind, worker)
-    return Result(bool(shipped) and shipped[0], cost)
+    if passing and luck.is_reviewed:
+        router.review(task.id, task.kind, passing[0], right=task.results[passing[0]].accepted)
+    return _ending(task, passing, cost)
 
 
-def _baselines(pool: Pool, review_usd: float) -> dict[str, Callable[[Task], Result]]:
-    """These know in hindsight who is strongest and cheapest, and always have a perfect gate."""
+def _ending(task: Task, passing: Sequence[str], cost: float) -> Ending:
+    """The first patch to pass is the one admitted."""
+    right = bool(passing) and task.results[passing[0]].accepted
+    return Ending(right, bool(passing) and not right, cost)
+
+
+def _baselines(pool: Pool, review_usd: float) -> dict[str, Callable[[Task, Luck], Ending]]:
+    """These know in hindsight who is strongest and cheapest. Only the oracle sees through the gate."""
     strongest, by_cost = pool.strongest, sorted(pool.workers, key=pool.mean_cost)
     ladder = list(dict.fromkeys([*by_cost[:2], strongest]))
+    by_strength = sorted(by_cost, key=lambda worker: -pool.wins(worker))
 
-    def attempt(task: Task, workers: Sequence[str], *, escalate: bool = True) -> Result:
-        accepted, cost = False, 0.0
-        for good, usd in (task.results[worker] for worker in workers):
-            accepted, cost = accepted or good, cost + usd + (0 if good else review_usd)
-            if accepted and escalate:
+    def attempt(workers: Sequence[str], task: Task, luck: Luck, *, escalate: bool = True) -> Ending:
+        passing, cost = [], 0.0
+        for worker in workers:
+            good, usd = task.results[worker]
+            if good or worker in luck.leaked:
+                passing.append(worker)
+            cost += usd + (0 if worker in passing else review_usd)
+            if passing and escalate:
                 break
-        return Result(accepted, cost)
+        return _ending(task, passing, cost)
 
-    def oracle(task: Task) -> Result:
-        passing = [task.results[worker] for worker in pool.workers if task.results[worker].accepted]
-        return min(passing, default=Result(False, 0.0))
+    def oracle(task: Task, _: Luck) -> Ending:
+        costs = [task.results[worker].cost_usd for worker in pool.workers if task.results[worker].accepted]
+        return Ending(bool(costs), False, min(costs, default=0.0))
 
     return {
-        "strongest": lambda task: attempt(task, [strongest]),
-        "cheapest": lambda task: attempt(task, by_cost[:1]),
-        "two cheapest, then strongest": lambda task: attempt(task, ladder),
-        "tournament on every task": lambda task: attempt(task, pool.workers, escalate=False),
+        "strongest": partial(attempt, [strongest]),
+        "cheapest": partial(attempt, by_cost[:1]),
+        "two cheapest, then strongest": partial(attempt, ladder),
+        "tournament on every task": partial(attempt, by_strength, escalate=False),
         "oracle": oracle,
     }
 
 
-def _score(policy: str, results: Sequence[Result], reference: Sequence[Result], seeds: int) -> Score:
-    accepted, cost = map(sum, zip(*results, strict=True))
-    reference_accepted, reference_cost = map(sum, zip(*reference, strict=True))
+def _score(policy: str, endings: Sequence[Ending], reference: Sequence[Ending], seeds: int) -> Score:
+    right, wrong, cost = map(sum, zip(*endings, strict=True))
+    reference_right, _, reference_cost = map(sum, zip(*reference, strict=True))
+    right_share = right / reference_right if reference_right else None
     return Score(
         policy=policy,
-        accepted=accepted / seeds,
+        accepted=right / seeds,
+        right=right / seeds,
+        wrong=wrong / seeds,
         cost_usd=cost / seeds,
-        accepted_share=accepted / reference_accepted if reference_accepted else None,
+        accepted_share=right_share,
+        right_share=right_share,
+        wrong_rate=wrong / len(endings),
         spend_share=cost / reference_cost if reference_cost else None,
     )

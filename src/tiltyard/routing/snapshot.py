@@ -11,6 +11,7 @@ from tiltyard.errors import UsageError
 from tiltyard.records.base import Record
 from tiltyard.routing.beliefs import Beliefs, Tally
 from tiltyard.routing.effects import Effects
+from tiltyard.routing.leaks import GateRecord
 from tiltyard.stats.gaussian import Floats
 
 Matrix = list[list[FiniteFloat]]
@@ -22,6 +23,8 @@ class KindEvidence(Record):
     skill: Matrix | None
     price: Matrix | None
     slack: list[FiniteFloat] | None
+    weak_gate: GateRecord | None = None
+    strong_gate: GateRecord | None = None
 
 
 class Snapshot(Record):
@@ -61,6 +64,8 @@ class Snapshot(Record):
                 skill=_listed(beliefs.skill, kind),
                 price=_listed(beliefs.price, kind),
                 slack=beliefs.skill.slack[kind].tolist() if kind in beliefs.skill.slack else None,
+                weak_gate=beliefs.gates.records[True].get(kind),
+                strong_gate=beliefs.gates.records[False].get(kind),
             )
             for kind in sorted({*beliefs.tallies, *beliefs.skill.evidence})
         }
@@ -72,6 +77,9 @@ class Snapshot(Record):
         for kind, known in self.kinds.items():
             beliefs.tasks[kind] = known.tasks
             beliefs.tallies[kind] = [*map(replace, known.tallies), *(Tally() for _ in range(newcomers))]
+            for weak, gate in ((True, known.weak_gate), (False, known.strong_gate)):
+                if gate is not None:
+                    beliefs.gates.records[weak][kind] = replace(gate)
             if known.slack is not None:
                 beliefs.skill.slack[kind] = np.array(known.slack + [0.0] * newcomers)
             for effects, matrix in ((beliefs.skill, known.skill), (beliefs.price, known.price)):

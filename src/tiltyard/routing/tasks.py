@@ -1,30 +1,35 @@
-"""What the router remembers of the tasks in progress."""
+"""What the router remembers of recent tasks, so that later attempts and reviews can build on them."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from tiltyard.routing.beliefs import EASE, SIZE, TaskEffect
+from tiltyard.routing.beliefs import SIZE, Seen, TaskEffect
 
 REMEMBERED = 4096
 
 
 @dataclass
 class Progress:
-    failed: list[int] = field(default_factory=list)
+    seen: list[Seen] = field(default_factory=list)
     skipped: set[int] = field(default_factory=set)
-    accepted: bool = False
-    ease: TaskEffect = field(default_factory=lambda: TaskEffect(EASE))
     size: TaskEffect = field(default_factory=lambda: TaskEffect(SIZE))
 
     @property
     def attempted(self) -> bool:
-        return self.accepted or bool(self.failed)
+        return bool(self.seen)
 
-    def note(self, worker: int, accepted: bool) -> None:
-        if accepted:
-            self.accepted = True
-        elif worker not in self.failed:
-            self.failed.append(worker)
+    @property
+    def passed(self) -> list[int]:
+        return list(dict.fromkeys(each.worker for each in self.seen if each.passed))
+
+    @property
+    def failed(self) -> list[int]:
+        return list(dict.fromkeys(each.worker for each in self.seen if each.passed is False))
+
+    def attempt_by(self, worker: int) -> Seen | None:
+        """The one that a review is about: the worker's latest pass, or else its latest attempt."""
+        own = [each for each in reversed(self.seen) if each.worker == worker]
+        return max(own, key=lambda each: bool(each.passed), default=None)
 
 
 class Tasks:
