@@ -1,6 +1,7 @@
 """What the router would do. Nothing is run or spent, so the settings need no trust."""
 
 import time
+from dataclasses import replace
 
 from tiltyard.config.project import Project
 from tiltyard.ledger.store import Ledger
@@ -21,12 +22,15 @@ class RoutePreview(Record):
     kind: str
     first: Route
     plan: Plan
+    weak_first: Route
+    """The same task, if no test fails on the base."""
+    weak_plan: Plan
     profile: Profile
     passed_over: dict[str, str]
 
 
 def preview_route(task: str, project: Project, ledger: Ledger, options: RunOptions) -> RoutePreview:
-    """It takes the gates to be strong, since finding out would mean running them."""
+    """For a strong gate and for a weak one, since finding out which it is would mean running them."""
     settings = project.settings(trust=True)
     entrants = find_entrants(task, project, settings, options, is_text=options.text)
     notice_reverts(ledger, project.root)
@@ -42,10 +46,13 @@ def preview_route(task: str, project: Project, ledger: Ledger, options: RunOptio
         dollars_left=settings.run.budget,
         seconds_left=options.deadline,
     )
+    weak = replace(dispatcher, weak_gate=True)
     return RoutePreview(
         kind=entrants.profile.kind,
         first=dispatcher.route(),
         plan=dispatcher.plan,
+        weak_first=weak.route(),
+        weak_plan=weak.plan,
         profile=entrants.profile,
         passed_over=dispatcher.passed_over,
     )
