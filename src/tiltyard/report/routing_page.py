@@ -15,27 +15,29 @@ from tiltyard.routing.policy import Policy
 def routing_page(ledger: Ledger, policy: Policy) -> Page:
     tasks = newest_tasks(ledger)
     workers = list(dict.fromkeys(belief.worker for kind in policy.kinds for belief in kind.beliefs))
-    charts = [_acceptance_against_cost(policy, workers), *_over_time(stretches(tasks))]
+    charts = [_right_against_cost(policy, workers), *_over_time(stretches(tasks))]
     values = {
         "policy": policy,
         "workers": workers,
         "total": joined(tasks) if tasks else None,
-        "shares": share_axis("accepted"),
+        "shares": share_axis("right"),
         "charts": [chart for chart in charts if any(series.points for series in chart.series)],
     }
     return Page("routing.html", "Routing policy", values, "Routing")
 
 
-def _acceptance_against_cost(policy: Policy, workers: Sequence[str]) -> Chart:
+def _right_against_cost(policy: Policy, workers: Sequence[str]) -> Chart:
     priced = [belief for kind in policy.kinds for belief in kind.beliefs if belief.priced]
     points: dict[str, list[Point]] = {worker: [] for worker in workers}
     for belief in priced:
-        description = f"{belief.kind}: {belief.p_accept:.0%} for {dollars(belief.cost_usd)}"
-        points[belief.worker].append(Point(belief.cost_usd, belief.p_accept, description, belief.interval))
+        description = f"{belief.kind}: {belief.p_right:.0%} for {dollars(belief.cost_usd)}"
+        points[belief.worker].append(
+            Point(belief.cost_usd, belief.p_right, description, belief.right_interval)
+        )
     return Chart(
-        "Acceptance against cost",
+        "Right work against cost",
         dollar_axis("cost of an attempt; a mark for each kind", (belief.cost_usd for belief in priced)),
-        share_axis("accepted"),
+        share_axis("right"),
         [Series(worker, found, joined=False) for worker, found in points.items()],
     )
 

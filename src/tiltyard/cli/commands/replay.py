@@ -34,6 +34,22 @@ def replay(
             metavar="USD", help="An accepted task's worth. Default: 5 times the strongest's mean cost."
         ),
     ] = None,
+    wrong_cost: Annotated[
+        float | None,
+        typer.Option(metavar="USD", help="What an admitted wrong patch costs. Default: the worth."),
+    ] = None,
+    leak: Annotated[
+        float,
+        typer.Option(
+            min=0, max=1, metavar="SHARE", help="Use a weak gate, which passes this share of wrong attempts."
+        ),
+    ] = 0.0,
+    reviewed: Annotated[
+        float,
+        typer.Option(
+            min=0, max=1, metavar="SHARE", help="With --leak, the share of admits that are reviewed."
+        ),
+    ] = 1.0,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Shuffles to average over.")] = 5,
     first: Annotated[int | None, typer.Option(min=1, help="Stop each shuffle after this many tasks.")] = None,
     as_prior: Annotated[
@@ -53,7 +69,12 @@ def replay(
         return
     pool = replaying.Pool.of(outcomes, workers or ())
     progress(f"Replaying {len(pool.tasks):,} tasks with {len(pool.workers)} workers.")
-    result = replaying.replay(pool, worth=worth, seeds=seeds, first=first)
+    gate = (
+        replaying.Conditions(leak=leak, weak_gate=True, reviewed=reviewed) if leak else replaying.PERFECT_GATE
+    )
+    result = replaying.replay(
+        pool, worth=worth, wrong_cost=wrong_cost, seeds=seeds, first=first, conditions=gate
+    )
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:
