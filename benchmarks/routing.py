@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks import DATA
 from tiltyard.routing.outcomes import read_outcomes
-from tiltyard.routing.replay import Conditions, Pool, Score, replay
+from tiltyard.routing.replay import PERFECT_GATE, Conditions, Pool, Score, replay
 from tiltyard.routing.router import Router
 
 MIXED = [
@@ -25,6 +25,13 @@ HARDER = {
     "the same, told afterwards": Conditions(leak=0.2, told=True),
     "router, $1 of review per failed attempt": Conditions(review_usd=1.0),
 }
+WEAK = {
+    "every admit reviewed": Conditions(leak=0.8, weak_gate=True, reviewed=1.0),
+    "30% reviewed": Conditions(leak=0.8, weak_gate=True, reviewed=0.3),
+    "no reviews": Conditions(leak=0.8, weak_gate=True),
+}
+# In the mixed pool: least right work, most spend, most wrong admits.
+WEAK_TARGETS = {"every admit reviewed": (0.96, 0.65, 0.10), "30% reviewed": (0.93, 0.70, 1.0)}
 
 
 def cell(score: Score) -> str:
@@ -46,33 +53,64 @@ def named_pools(outcomes) -> bool:
     return met
 
 
-def random_pools(outcomes) -> None:
+def weak_gates(outcomes) -> bool:
+    met = True
+    print("\n| the gate passes 80% of wrong attempts | right % / spend % / wrong admits % |\n|---|---|")
+    for name, workers in (("mixed", MIXED), ("one-vendor", ONE_VENDOR)):
+        pool = Pool.of(outcomes, workers)
+        for reviews, conditions in WEAK.items():
+            router, *baselines = replay(pool, conditions=conditions).scores
+            print(
+                f"| {name}: router, {reviews} | {cell(router)} / {100 * router.wrong_rate:.1f} |", flush=True
+            )
+            if name == "mixed" and reviews in WEAK_TARGETS:
+                right, spend, wrong = WEAK_TARGETS[reviews]
+                met &= (
+                    router.right_share >= right and router.spend_share <= spend and router.wrong_rate <= wrong
+                )
+        for score in baselines:
+            print(f"| {name}: {score.policy} | {cell(score)} / {100 * score.wrong_rate:.1f} |", flush=True)
+    return met
+
+
+def random_pools(outcomes, title: str, conditions: Conditions, seeds: int) -> None:
+    """None of these pools was used in tuning."""
     models = sorted({outcome.worker for outcome in outcomes})
     pools = (Pool.of(outcomes, random.Random(number).sample(models, 6)) for number in range(20))
-    scores = [replay(pool, seeds=3).scores[0] for pool in pools]
-    print("\n| 20 random six-worker pools, 3 seeds each | least | median | most |\n|---|---|---|---|")
-    for field in ("accepted_share", "spend_share"):
-        shares = [getattr(score, field) for score in scores]
-        print(f"| {field.replace('_', ' ')} | {min(shares):.0%} | {median(shares):.0%} | {max(shares):.0%} |")
+    routers, strongest, *_ = zip(
+        *(replay(pool, seeds=seeds, conditions=conditions).scores for pool in pools), strict=True
+    )
+    rows = {
+        "right work": [score.right_share for score in routers],
+        "spend": [score.spend_share for score in routers],
+        "wrong admits": [score.wrong_rate for score in routers],
+        "the strongest's wrong admits": [score.wrong_rate for score in strongest],
+    }
+    print(f"\n| 20 random six-worker pools, {title} | least | median | most |\n|---|---|---|---|")
+    for name, shares in rows.items():
+        print(f"| {name} | {min(shares):.0%} | {median(shares):.0%} | {max(shares):.0%} |", flush=True)
 
 
-def decision_time() -> bool:
+def decision_time(weak_gate: bool) -> bool:
     router, luck = Router([f"worker-{number}" for number in range(20)], worth=10), random.Random(0)
     choosing = learning = 0.0
     for task in map(str, range(2000)):
         kind, started = f"kind-{luck.randrange(20)}", time.process_time()
-        worker = router.choose(task, kind)[0]
+        worker = router.choose(task, kind, weak_gate)[0]
         chosen = time.process_time()
-        router.observe(task, kind, worker, accepted=luck.random() < 0.7, cost_usd=luck.random())
+        router.observe(
+            task, kind, worker, accepted=luck.random() < 0.7, cost_usd=luck.random(), weak_gate=weak_gate
+        )
         choosing, learning = choosing + chosen - started, learning + time.process_time() - chosen
-    print(
-        f"\n20 workers, 20 kinds: {choosing / 2:.2f} ms of CPU to choose, {learning / 2:.2f} ms to observe."
-    )
+    times = f"{choosing / 2:.2f} ms of CPU to choose, {learning / 2:.2f} ms to observe"
+    print(f"\n20 workers, 20 kinds, a {'weak' if weak_gate else 'strong'} gate: {times}.")
     return choosing / 2 < 2
 
 
 def main() -> bool:
     outcomes = read_outcomes(DATA / "routing" / "openhands_index.csv")
-    met = named_pools(outcomes)
-    random_pools(outcomes)
-    return decision_time() and met
+    met = [named_pools(outcomes), weak_gates(outcomes)]
+    random_pools(outcomes, "a perfect gate", PERFECT_GATE, seeds=3)
+    for reviews in WEAK_TARGETS:
+        random_pools(outcomes, f"a weak gate, {reviews}", WEAK[reviews], seeds=1)
+    return all([*met, decision_time(weak_gate=False), decision_time(weak_gate=True)])

@@ -42,7 +42,7 @@ def test_the_routing_report_maps_kinds_to_workers(world):
     project = Project.find(world.folder)
     with Ledger.of(project) as ledger:
         text = words(write_routing_report(project, ledger, Path("routing.html")).read_text())
-    for part in ("2 of 2 accepted · $0.20 each", "Acceptance against cost", "Needed a tournament 75%"):
+    for part in ("2 of 2 accepted · $0.20 each", "Right work against cost", "Needed a tournament 75%"):
         assert part in text
 
 

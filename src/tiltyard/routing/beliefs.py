@@ -8,7 +8,7 @@ as the gate leaks. Log cost is price[kind, worker] + the task's size + noise.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from tiltyard.stats.gaussian import Floats, cdf, hazard, pdf
 
 EASE, LUCK = 0.8, 0.2
 SIZE, COST_NOISE = 0.5, 0.3
+# A tail is a moving mean: how many bills its prior is worth, how many it spans, and the cap on one bill.
+TAIL_WEIGHT, TAIL_MEMORY, LONGEST_TAIL = 5, 200, 50
 # A kind's evidence fades over about this many of its attempts, so a benched worker is tried again one day.
 MEMORY = 2000
 # How much noisier than an outcome a judge's preference or a useful question is.
@@ -30,8 +32,8 @@ HINT = 0.2
 """The share of a firm review that a hint counts for."""
 # The more a gate leaks, the less its passes say, and the more the prior must: that workers are right more
 # often than not, and that dearer ones are stronger. In probits, and probits per unit of log cost.
-USUAL_SKILL, SKILL_PER_PRICE = 0.8, 0.3
-# A pass of a gate that leaks more than this cannot show that a worker has changed.
+USUAL_SKILL, SKILL_PER_PRICE = 0.8, 0.5
+# Beyond this leak a pass says little: it cannot show that a worker has changed, for one.
 LEAKY = 0.2
 _KEEP = 1 - 1 / MEMORY
 
@@ -50,6 +52,8 @@ class Tally:
     priced: int = 0
     cost_usd: float = 0.0
     extra_usd: float = 0.0
+    tail: float = 1.0
+    """The mean bill as a multiple of the log-normal's, which misses a habit of running away on some tasks."""
     changes: int = 0
     worse: Streak = field(default_factory=Streak)
     better: Streak = field(default_factory=Streak)
@@ -146,9 +150,8 @@ class Beliefs:
         doubt = np.array([2.0 if log is None else 0.5 for log in logs])
         self.price = Effects(Prior(log_price, shared=2.0, worker=doubt, kind=0.5, interaction=0.1))
         # Dearer models tend to be stronger, but only just.
-        skill = 0.1 * np.clip(log_price - centre, -3, 3)
-        self._prior = Prior(skill, 0.5, np.full(self.size, 0.2), kind=0.2, interaction=0.04)
-        self.skill = Effects(self._prior)
+        self._by_list = 0.1 * np.clip(log_price - centre, -3, 3)
+        self.skill = Effects(Prior(self._by_list, 0.5, np.full(self.size, 0.2), kind=0.2, interaction=0.04))
 
     def tallies_of(self, kind: str) -> list[Tally]:
         return self.tallies.get(kind) or [Tally() for _ in range(self.size)]
@@ -159,12 +162,11 @@ class Beliefs:
             return self.skill.posterior(kind)
         log_price = self.price.levels()
         by_price = USUAL_SKILL + SKILL_PER_PRICE * np.clip(log_price - log_price.mean(), -2, 2)
-        mean = (1 - leak) * self._prior.mean + leak * by_price
-        return self.skill.posterior_under(replace(self._prior, mean=mean), kind)
+        return self.skill.posterior_from((1 - leak) * self._by_list + leak * by_price, kind)
 
     def skill_on_record(self, kind: str) -> Posterior:
         """Skill, with no help from prices."""
-        return self.skill.posterior_under(replace(self._prior, mean=np.zeros(self.size)), kind)
+        return self.skill.posterior_from(np.zeros(self.size), kind)
 
     def outcome(self, seen: Seen, earlier: Sequence[Seen]) -> None:
         """Learn from the gate's word on an attempt, which followed these others on its task."""
@@ -203,6 +205,9 @@ class Beliefs:
         tally = self._tally(kind, worker)
         tally.priced += 1
         tally.cost_usd += usd
+        mean, _ = _project(self.price.posterior(kind), weights)
+        multiple = min(usd / math.exp(mean + offset + noise / 2), LONGEST_TAIL)
+        tally.tail += (multiple - tally.tail) / min(tally.priced + TAIL_WEIGHT, TAIL_MEMORY)
 
     def extra_cost(self, kind: str, worker: int, usd: float) -> None:
         self._tally(kind, worker).extra_usd += usd

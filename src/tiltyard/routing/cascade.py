@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiltyard.routing.beliefs import COST_NOISE, EASE, LUCK, Beliefs, TaskEffect
+from tiltyard.routing.beliefs import COST_NOISE, EASE, LEAKY, LUCK, Beliefs, TaskEffect
 from tiltyard.routing.effects import Posterior
 from tiltyard.stats.gaussian import Floats, cdfs
 
@@ -18,9 +18,6 @@ from tiltyard.stats.gaussian import Floats, cdfs
 EXPLORATION = 0.5
 # How far below its estimate an uncertain price is hoped to be, when choosing who opens.
 OPTIMISM = 0.3
-# Behind a leaky gate a weak worker's failures are not made good, so overlooking a strong one costs more. An
-# uncertain skill is hoped to be this far above its estimate, as long as there are reviews to find out by.
-HOPE = 0.3
 # Waiting is never free. Without this share of `worth`, a cheap worker that always fails would stay first.
 WAITING = 0.005
 # A retry must promise this multiple of its cost: the best-looking of several estimates flatters.
@@ -102,10 +99,9 @@ def outlook(
         discounts = np.exp(-OPTIMISM * np.sqrt(horizon * price.variance) * reports)
         draw = np.linalg.cholesky(skill.covariance) @ random.standard_normal(beliefs.size)
         skills = skills + EXPLORATION * draw
-        if leak:
-            hope = HOPE * leak * math.sqrt(horizon * beliefs.gates.overall(weak_gate).coverage)
-            skills = skills + hope * np.sqrt(skill.variance)
     chances = cdfs((skills[:, None] + math.sqrt(EASE) * _EASES) / np.sqrt(LUCK + skill.variance)[:, None])
     bills = np.exp(price.mean + size.given(price.mean) + (size.variance + COST_NOISE) / 2)
+    # The more a gate leaks, the more often dear workers go first, and the more their runaway bills matter.
+    bills *= np.array([tally.tail for tally in tallies]) ** min(leak / LEAKY, 1.0)
     extras = np.array([tally.extra_usd / (tally.attempts + 1) for tally in tallies])
     return Outlook(skill, leak, chances, bills + extras, bills * discounts + extras)

@@ -24,11 +24,6 @@ class Prior:
     kind: float
     interaction: float
 
-    def levels(self) -> Floats:
-        """As evidence on the workers' overall levels."""
-        precision = np.linalg.inv(self.shared + np.diag(self.worker))
-        return np.column_stack([precision, precision @ self.mean])
-
 
 @dataclass(frozen=True)
 class Posterior:
@@ -48,7 +43,11 @@ class Effects:
         self._size = len(prior.mean)
         self._identity = np.eye(self._size)
         self._within_kind = prior.kind + prior.interaction * self._identity
-        self._levels = self._prior_levels = prior.levels()
+        self._prior_mean, self._prior_precision = (
+            prior.mean,
+            np.linalg.inv(prior.shared + np.diag(prior.worker)),
+        )
+        self._levels = np.column_stack([self._prior_precision, self._prior_precision @ prior.mean])
         self._nothing = np.zeros_like(self._levels)
         self._messages: dict[str, Floats] = {}
         self._posteriors: dict[str, Posterior] = {}
@@ -58,9 +57,11 @@ class Effects:
             self._posteriors = {kind: self._posterior(kind, self._levels)}
         return self._posteriors[kind]
 
-    def posterior_under(self, prior: Prior, kind: str) -> Posterior:
-        """What the same evidence would say, given another prior for the workers' overall levels."""
-        return self._posterior(kind, self._levels - self._prior_levels + prior.levels())
+    def posterior_from(self, prior_mean: Floats, kind: str) -> Posterior:
+        """What the same evidence would say, had the prior had these means."""
+        levels = self._levels.copy()
+        levels[:, -1] += self._prior_precision @ (prior_mean - self._prior_mean)
+        return self._posterior(kind, levels)
 
     def levels(self) -> Floats:
         """Each worker's expected value on a kind of which nothing is known."""

@@ -30,14 +30,6 @@ class GateRecord:
     right: float = 0.0
     wrong: float = 0.0
 
-    def __add__(self, other: "GateRecord") -> "GateRecord":
-        return GateRecord(
-            self.caught + other.caught,
-            self.passed + other.passed,
-            self.right + other.right,
-            self.wrong + other.wrong,
-        )
-
     @property
     def sampled_wrong(self) -> float:
         return min(self.wrong, FAIR_ODDS * self.right)
@@ -64,7 +56,13 @@ class Gates:
         return self.records[weak].setdefault(kind, GateRecord())
 
     def overall(self, weak: bool) -> GateRecord:
-        return sum(self.records[weak].values(), GateRecord())
+        total = GateRecord()
+        for record in self.records[weak].values():
+            total.caught += record.caught
+            total.passed += record.passed
+            total.right += record.right
+            total.wrong += record.wrong
+        return total
 
     def leak(self, kind: str, weak: bool) -> Leak:
         overall, own = self.overall(weak), self.records[weak].get(kind, GateRecord())

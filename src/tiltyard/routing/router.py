@@ -304,7 +304,7 @@ class Router:
             stakes=Stakes(self.worth, self.wrong_cost),
             slots=self._max_attempts - len(tried),
             may_duel=not self.is_routine(kind) if duel is None else duel,
-            random=None if task_id is None else _randomness(self._seed, task_id),
+            random=None if task_id is None or progress.passed else _randomness(self._seed, task_id),
         )
 
     def _unremembered(self, progress: Progress, kind: str, worker: int, weak_gate: bool | None) -> Seen:

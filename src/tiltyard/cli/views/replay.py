@@ -26,9 +26,7 @@ def show_replay(replay: Replay) -> None:
         say(f"Left out, for lack of some worker's outcome or cost: {replay.left_out:,} tasks.")
     if replay.leak:
         say(f"For every policy but the oracle, the gate passes {replay.leak:.0%} of wrong attempts.")
-        say(
-            f"A wrong admit costs {dollars(replay.wrong_cost)}, and {replay.reviewed:.0%} of admits are reviewed."
-        )
+        say(f"A wrong admit costs {dollars(replay.wrong_cost)}. Admits reviewed: {replay.reviewed:.0%}.")
         say("Any saving depends on the pool of workers.")
     else:
         say("Any saving assumes a perfect gate (see --leak), and depends on the pool of workers.")
