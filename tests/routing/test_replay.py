@@ -37,6 +37,28 @@ def test_a_leaky_gate_ships_bad_work(table):
     assert replay(pool, seeds=2, conditions=Conditions(leak=1.0)).scores[0].accepted < 75
 
 
+def test_every_policy_but_the_oracle_faces_the_same_weak_gate(table):
+    gate = Conditions(leak=1, weak_gate=True, reviewed=0.5)
+    result = replay(Pool.of(read_outcomes(table)), seeds=1, conditions=gate)
+    scores = {score.policy: (score.right, score.wrong) for score in result.scores}
+    assert scores.pop("router")[0] > 80
+    assert scores == {
+        "strongest": (90, 10),
+        "cheapest": (70, 30),
+        "two cheapest, then strongest": (70, 30),
+        "tournament on every task": (90, 10),
+        "oracle": (90, 0),
+    }
+
+
+def test_the_command_takes_a_leak_and_a_share_reviewed(shell, table):
+    shown = shell.tiltyard(
+        "replay", table, "--first", 5, "--leak", 0.8, "--reviewed", 0.3, "--wrong-cost", 7
+    ).stdout
+    assert "passes 80% of wrong attempts" in shown
+    assert "costs $7.00. Admits reviewed: 30%" in shown
+
+
 def test_zero_is_a_missing_cost_unless_the_worker_is_always_free(tmp_path):
     (path := tmp_path / "t.csv").write_text(HEADER + "1,,a,1,0\n2,,a,0,2\n1,,local,1,0\n2,,local,,0\n")
     warnings = []

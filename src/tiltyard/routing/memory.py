@@ -92,7 +92,8 @@ class Memory:
 
     def _catch_up(self, experience: Experience, corrections: Corrections) -> None:
         kinds = {event.stream: event.entry(Relabelled).kind for event in self._ledger.scan(Relabelled)}
-        experience.corrected_to, snapshots = corrections.end, {}
+        experience.corrected_to = corrections.end
+        snapshots: dict[str, str] = {}
         for event in self._ledger.scan(Taught, after=experience.position):
             if event.seq > corrections.end:
                 break

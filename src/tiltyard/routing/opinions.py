@@ -75,7 +75,7 @@ class Opinions:
             return Advice(worker=None, reason="No second opinion: it would overrun the budget.")
         best = max(options, key=lambda option: option.value_usd - (MARGIN - 1) * option.cost_usd)
         gain = best.value_usd + best.cost_usd - self._follow((), held, no_patch, is_short).value_usd
-        standing = f"{self.names[leader]}'s patch has a {held[0].sum():.0%} chance of being right"
+        standing = f"{self.names[leader]}'s patch is {held[0].sum():.0%} likely to be right"
         standing += ", but needs more proof to be admitted" if is_short else ""
         asked = ", and if need be ".join(best.workers)
         figures = f"asking {asked} promises ${max(gain, 0):.2f} for about ${best.cost_usd:.3g}"

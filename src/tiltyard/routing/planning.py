@@ -23,6 +23,7 @@ class Decision:
     waiting: Sequence[int]
     stakes: Stakes
     slots: int
+    is_routine: bool
     may_duel: bool
     random: np.random.Generator | None
 
@@ -32,12 +33,12 @@ class Decision:
             return []
         first = next(self._tries(self._outlook, []), None)
         # The user asked for this task, so it gets one try whatever that costs.
-        if first is None or (self.progress.attempted and not first.pays(self.stakes)):
+        if first is None or (self.progress.attempted and not self._pays(first)):
             return []
         if not self.may_duel or self.progress.attempted or self.slots < 2:
             return [first.worker]
         rival = next(self._tries(self._view(self.random), []))
-        duel = rival.worker != first.worker and rival.pays(self.stakes)
+        duel = rival.worker != first.worker and self._pays(rival)
         return [first.worker, rival.worker] if duel else [first.worker]
 
     def opinions(self, comparison: Comparison) -> Opinions:
@@ -54,10 +55,12 @@ class Decision:
 
     def explain(self, worth_reason: str, comparison: Comparison | None) -> Plan:
         plan = self._direct_plan(worth_reason)
-        if comparison is None or not self.weak_gate or not self.next:
-            return plan
         # The strategies are weighed without the luck of exploration, which either could be given.
         usual = replace(self, random=None, may_duel=False)
+        if comparison is None or not (self.weak_gate and self.next and usual.next):
+            return plan
+        if plan.next[0] in comparison.strangers:
+            return plan  # A stranger is in no pair, so this is its only way to a record.
         direct = usual._direct(usual._order()[0])
         pair = self.opinions(comparison).best_pair(usual.next[0])
         choice = {
@@ -157,12 +160,16 @@ class Decision:
         waiting = [one for one in self.waiting if one not in after]
         return view.tries([*self.progress.failed, *after], waiting, self.stakes, self.slots - len(after))
 
+    def _pays(self, retry: Try) -> bool:
+        """Until a kind has a track record the risk of a wrong patch is a guess, and no reason to give up."""
+        return retry.pays(self.stakes if self.is_routine else self.stakes._replace(wrong_cost=0.0))
+
     def _order(self) -> tuple[list[int], Try | None]:
         order = list(self.next)
         if self.progress.passed:
             return order, None
         for later in self._tries(self._outlook, self.next):
-            if not later.pays(self.stakes):
+            if not self._pays(later):
                 return order, later
             order.append(later.worker)
         return order, None

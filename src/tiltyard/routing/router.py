@@ -303,6 +303,7 @@ class Router:
             waiting=sorted(offered - progress.skipped - tried),
             stakes=Stakes(self.worth, self.wrong_cost),
             slots=self._max_attempts - len(tried),
+            is_routine=self.is_routine(kind),
             may_duel=not self.is_routine(kind) if duel is None else duel,
             random=None if task_id is None or progress.passed else _randomness(self._seed, task_id),
         )

@@ -1,0 +1,174 @@
+from dataclasses import replace
+
+import pytest
+
+from tiltyard.config.settings import RoutingSettings
+from tiltyard.records.evidence import Attempt, Findings
+from tiltyard.routing.dispatch import Dispatcher, Leader
+from tiltyard.routing.experience import Experience
+from tiltyard.routing.lessons import Lesson
+from tiltyard.routing.policy import describe_policy
+from tiltyard.routing.profile import Profile
+
+PRICES = {"a": 0.02, "b": 0.03, "strong": 4.0}
+RIGHT_OF_20 = {"a": 15, "b": 15, "strong": 19}
+
+
+@pytest.fixture(scope="module")
+def experience():
+    experience = Experience()
+    for task in range(60):
+        for shift, (worker, usd) in enumerate(PRICES.items()):
+            common = {"key": "", "kind": "fix", "task_id": f"{worker}{task}", "worker": worker}
+            right = (7 * task + shift) % 20 < RIGHT_OF_20[worker]
+            experience.learn([Lesson(topic="outcome", accepted=right, cost_usd=usd, **common)], at=0)
+    experience.settle()
+    return experience
+
+
+@pytest.fixture
+def dispatcher(experience):
+    return Dispatcher(
+        task="Fix it",
+        profile=Profile(kind="fix"),
+        settings=RoutingSettings(worth=15),
+        experience=experience,
+        list_prices=PRICES,
+        versions={},
+        repo="repo",
+        now=0,
+        weak_gate=True,
+    )
+
+
+def attempt(worker, status="passed"):
+    findings = Findings(status=status, reason="")
+    return Attempt(
+        attempt_id=worker,
+        worker=worker,
+        worker_spec="",
+        worker_version="1",
+        findings=findings,
+        started_at=0,
+        seconds=1,
+    )
+
+
+def led_by(dispatcher, *workers, level="self_tested", is_short=False, is_disputed=False, **changes):
+    leader = Leader(workers[0], level, is_short, is_disputed)
+    return replace(dispatcher, attempts=list(map(attempt, workers)), leader=leader, **changes).route()
+
+
+def among_strangers(dispatcher):
+    return replace(
+        dispatcher, experience=Experience(), settings=RoutingSettings(), list_prices=dict.fromkeys("zyx")
+    )
+
+
+def test_two_cheap_workers_go_first_when_the_strong_one_is_dear(dispatcher):
+    route, plan = dispatcher.route(), dispatcher.plan
+    assert (route.workers, route.purpose, plan.strategy) == (("a", "b"), "second_opinion", "second_opinion")
+    direct, pair = plan.options
+    assert pair.value_usd > direct.value_usd
+    assert (plan.p_right, plan.p_wrong, plan.wrong_cost) == (pair.p_right, pair.p_wrong, 15)
+    assert all(f"{option.p_right:.0%} right" in route.reason for option in plan.options)
+
+
+def test_the_strong_worker_goes_first_when_much_is_at_stake(dispatcher):
+    route = replace(dispatcher, settings=RoutingSettings(worth=500)).route()
+    assert (route.workers, route.purpose) == (("strong",), "routed")
+    assert "going straight to strong" in route.reason
+    assert "beats asking a and b" in route.reason
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"kin": {"a": ["b"]}},
+        {"dollars_left": 1.0},
+        {"settings": RoutingSettings(worth=15, max_attempts=2)},
+        {"weak_gate": False},
+    ],
+)
+def test_no_pair_is_planned_that_could_not_work(dispatcher, change):
+    assert len(replace(dispatcher, **change).route().workers) == 1
+
+
+def test_two_that_disagree_go_to_the_strong_worker(dispatcher):
+    route = led_by(dispatcher, "a", "b")
+    assert (route.workers, route.purpose) == (("strong",), "second_opinion")
+
+
+def test_a_strong_patch_gets_an_opinion_only_if_it_is_short_of_proof(dispatcher):
+    assert "not worth its cost" in led_by(dispatcher, "strong").reason
+    assert led_by(dispatcher, "strong", is_short=True, kin={"strong": ["a"]}).workers == ("b",)
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ({"level": "verified", "is_short": False}, "An attempt passed."),
+        ({"level": "corroborated", "is_short": False}, "corroborated"),
+        ({"is_disputed": True}, "only a person"),
+        ({"required": "verified"}, "verified"),
+        ({"kin": {"a": ["b", "strong"]}}, "another model"),
+        ({"settings": RoutingSettings(max_attempts=1)}, "limit on attempts"),
+        ({"seconds_left": 0}, "deadline"),
+        ({"dollars_left": 0.001}, "budget"),
+    ],
+)
+def test_each_stop_says_why(dispatcher, change, why):
+    route = led_by(dispatcher, "a", **{"is_short": True} | change)
+    assert route.workers == ()
+    assert why in route.reason
+
+
+def test_without_a_leader_a_pass_ends_the_route(dispatcher):
+    assert replace(dispatcher, attempts=[attempt("a")]).route().reason == "An attempt passed."
+
+
+def test_strangers_give_opinions_in_the_order_listed(dispatcher):
+    fresh = among_strangers(dispatcher)
+    assert led_by(fresh, "z", is_short=True).workers == ("y",)
+    assert led_by(fresh, "z", is_short=True, kin={"z": ["y"]}).workers == ("x",)
+    assert led_by(fresh, "z").workers == ()
+
+
+def test_the_opening_tournament_avoids_kin(dispatcher):
+    route = replace(among_strangers(dispatcher), kin={"z": ["y"]}).route()
+    assert route.workers == ("z", "x")
+    assert "the gate is weak, and fix has no track record yet" in route.reason
+
+
+def test_a_failure_behind_a_weak_gate_is_escalated_from_a_cold_start(dispatcher):
+    prices = {"cheap": 0.5, "strong": 1.0}
+    cold = replace(
+        dispatcher, experience=Experience(), settings=RoutingSettings(worth=10), list_prices=prices
+    )
+    assert replace(cold, attempts=[attempt("cheap", "failed")]).route().workers == ("strong",)
+
+
+def test_a_live_weak_pass_is_no_success(dispatcher):
+    before, after = (
+        replace(dispatcher, attempts=made).router.beliefs("fix")[0] for made in ([], [attempt("a")])
+    )
+    assert (after.attempts, after.accepted) == (before.attempts + 1, before.accepted)
+
+
+def test_the_track_record_comes_from_evidence_and_never_from_prices(dispatcher):
+    record = replace(dispatcher, list_prices=PRICES | {"dear": 90.0, "free": 0.0}).track_record()
+    assert record["strong"] > record["a"]
+    assert record["dear"] == record["free"]
+    cold = replace(dispatcher, experience=Experience(), attempts=[attempt("a")])
+    assert len(set(cold.track_record().values())) == 1
+
+
+def test_the_policy_shows_both_routes_and_what_is_noise(dispatcher, experience):
+    [kind] = describe_policy(dispatcher.router, experience).kinds
+    assert kind.route[0] != "strong"
+    assert kind.weak_plan.outline == "a and b, then strong unless they agree"
+    assert (kind.leak, kind.weak_leak) == (0, pytest.approx(0.8))
+    assert (
+        kind.differences
+        == "By more than noise, strong is ahead of a, b. Every other difference may be noise."
+    )
