@@ -94,12 +94,16 @@ def test_complaints_alone_do_not_condemn_the_silent_passes():
     assert cheap(router).p_right > 0.8
 
 
-def test_a_no_op_under_the_gate_true_scores_nothing():
+@pytest.mark.parametrize("catches_others", [False, True])
+def test_a_no_op_behind_a_weak_gate_scores_nothing(catches_others):
     router = new_router()
-    for task in map(str, range(100)):
+    router.observe("first", "fix", "strong", accepted=not catches_others, cost_usd=1, weak_gate=True)
+    before = router.track_record("fix", True)
+    for task in map(str, range(50)):
         router.observe(task, "fix", "cheap", accepted=True, cost_usd=0.01, weak_gate=True)
-    assert counts(router) == (100, 0, 0, 0, 100)
-    assert (cheap(router).changes, router.leads("fix")) == (0, {"cheap": [], "strong": []})
+    assert counts(router) == (50, 0, 0, 0, 50)
+    assert router.track_record("fix", True) == pytest.approx(before, abs=0.05)
+    assert router.usual_plan("fix", True).next == ("strong",)
 
 
 def test_a_pass_ends_the_task_even_behind_a_weak_gate():
@@ -186,5 +190,5 @@ def test_a_snapshot_keeps_the_leak_and_one_from_before_reviews_still_loads():
     evidence = old["kinds"]["fix"]
     del evidence["weak_gate"], evidence["strong_gate"]
     for tally in evidence["tallies"]:
-        del tally["reviewed"], tally["right"], tally["unproven"], tally["tail"]
+        del tally["reviewed"], tally["right"], tally["unproven"], tally["caught"], tally["tail"]
     assert counts(reviewed(new_router(snapshot=old), False)) == (1, 0, 1, 0, 0)

@@ -49,6 +49,8 @@ class Tally:
     right: int = 0
     unproven: int = 0
     """Passed by a weak gate, and not reviewed."""
+    caught: int = 0
+    """Failed by a weak gate."""
     priced: int = 0
     cost_usd: float = 0.0
     extra_usd: float = 0.0
@@ -249,7 +251,8 @@ class Beliefs:
 
         by_gate = (0.0, 0.0)
         if seen.passed is not None:
-            by_gate = _probit(mean + offset, variance + doubt, LUCK, seen.passed, leak.unnoticed)
+            unnoticed = (leak.passes if self._is_tested(seen) else 1.0) * leak.unreported
+            by_gate = _probit(mean + offset, variance + doubt, LUCK, seen.passed, unnoticed)
         seen.reading = by_gate
         if seen.verdict:
             by_review = _probit(mean + offset, variance + doubt, LUCK, seen.verdict.right)
@@ -260,6 +263,12 @@ class Beliefs:
         self.skill.learn(seen.kind, weights, precision, pull, keep)
         seen.imprint = Imprint(weights, precision, pull, self._fades[seen.kind], self._era(weights))
         return cdf((mean + offset) / math.sqrt(variance + doubt + LUCK))
+
+    def _is_tested(self, seen: Seen) -> bool:
+        """A worker that does nothing passes a weak gate every time, and any worker passes the gate `true`."""
+        tally = self._tally(seen.kind, seen.worker)
+        does_work = bool(tally.caught or tally.accepted)
+        return not seen.weak_gate or (does_work and self.gates.overall(weak=True).has_teeth)
 
     def _take_back(self, seen: Seen) -> None:
         if (imprint := seen.imprint) and imprint.era == self._era(imprint.weights):
@@ -289,6 +298,7 @@ class Beliefs:
                 gate.wrong = max(gate.wrong + sign * verdict.weight * (not verdict.right), 0.0)
         elif seen.passed is False and verdict != Verdict(right=True, is_firm=True):
             gate.caught += sign
+            tally.caught += sign * seen.weak_gate
 
     def _right_if_known(self, seen: Seen, chance: float) -> float:
         """Failures are always known and passes only once reviewed, so known attempts look worse than most."""

@@ -9,6 +9,8 @@ WEAK_LEAK = 0.8
 PRIOR_WEIGHT, KIND_WEIGHT = 10, 20
 # Workers are seldom wrong more often than this, so a gate that fails as many cannot be leaking much.
 MOST_WRONG = 0.6
+# A gate that catches fewer attempts than this may be checking nothing.
+FEWEST_CAUGHT = 0.005
 # Reviews that find more wrong patches than this for each right one are complaints, and no fair sample.
 FAIR_ODDS = 2
 
@@ -17,8 +19,8 @@ class Leak(NamedTuple):
     """Chances for a wrong patch."""
 
     passes: float
-    unnoticed: float
-    """It passes, and nobody complains of it. The same, unless people report only what went wrong."""
+    unreported: float
+    """Once it has passed, nobody complains of it. Below 1 only where people report just what went wrong."""
 
 
 @dataclass
@@ -38,6 +40,10 @@ class GateRecord:
     def coverage(self) -> float:
         """The share of passes that get a review, whatever it finds."""
         return min((self.right + self.sampled_wrong) / max(self.passed, 1), 1.0)
+
+    @property
+    def has_teeth(self) -> bool:
+        return self.caught > FEWEST_CAUGHT * self.passed
 
     def leak(self, prior: float, weight: float) -> float:
         # Every failure is seen but only some leaks, so the failures are thinned to match.
@@ -71,4 +77,4 @@ class Gates:
         passes = own.leak(overall.leak(prior, PRIOR_WEIGHT), KIND_WEIGHT)
         leaked = max(overall.wrong, overall.caught * passes / (1 - passes))
         complained_of = (overall.wrong - overall.sampled_wrong) / (leaked + PRIOR_WEIGHT)
-        return Leak(passes, passes * (1 - complained_of))
+        return Leak(passes, 1 - complained_of)
