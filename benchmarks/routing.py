@@ -57,13 +57,15 @@ def weak_gates(outcomes) -> bool:
     met = True
     print("\n| the gate passes 80% of wrong attempts | right % / spend % / wrong admits % |\n|---|---|")
     for name, workers in (("mixed", MIXED), ("one-vendor", ONE_VENDOR)):
-        pool = Pool.of(outcomes, workers)
+        pool, baselines = Pool.of(outcomes, workers), []
         for reviews, conditions in WEAK.items():
-            router, *baselines = replay(pool, conditions=conditions).scores
+            has_target = name == "mixed" and reviews in WEAK_TARGETS
+            router, *others = replay(pool, seeds=20 if has_target else 5, conditions=conditions).scores
+            baselines = baselines or others
             print(
                 f"| {name}: router, {reviews} | {cell(router)} / {100 * router.wrong_rate:.1f} |", flush=True
             )
-            if name == "mixed" and reviews in WEAK_TARGETS:
+            if has_target:
                 right, spend, wrong = WEAK_TARGETS[reviews]
                 met &= (
                     router.right_share >= right and router.spend_share <= spend and router.wrong_rate <= wrong
