@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tiltyard.judging.ranking import rank as rank
     from tiltyard.measuring.library import measure as measure
     from tiltyard.records.measuring import Measurement as Measurement
+    from tiltyard.referee.agreement import agreement as agreement
     from tiltyard.release.rollout.client import Rollout as Rollout
     from tiltyard.routing.router import Router as Router
     from tiltyard.runs.library import arun as arun
@@ -21,6 +22,7 @@ _HOMES = {
     "Router": "routing.router",
     "Run": "runs.state",
     "TiltyardError": "errors",
+    "agreement": "referee.agreement",
     "arun": "runs.library",
     "measure": "measuring.library",
     "rank": "judging.ranking",
