@@ -1,5 +1,6 @@
 """The `tiltyard` program: gathers the commands, and turns every failure into its exit code."""
 
+import gc
 import io
 import os
 import sys
@@ -39,6 +40,8 @@ def _root(
 
 
 def main() -> NoReturn:
+    # Imports make many objects and no garbage, and the default has the collector look at them over and over.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Under an ASCII locale, text that users and models wrote must not crash the output.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -175,6 +175,7 @@ class Node(Ecosystem):
         # A hard link from pnpm's store would let an edit in node_modules change the store.
         variables = {"npm_config_package_import_method": "clone-or-copy"}
         variables["TILTYARD_JEST_CACHE"] = str(folders.builds / "jest")
+        variables["NODE_COMPILE_CACHE"] = str(folders.builds / "node")
         if own := folders.installer_caches:
             variables |= {"npm_config_cache": f"{own}/npm", "YARN_CACHE_FOLDER": f"{own}/yarn"}
         return Caches(variables)

@@ -65,7 +65,6 @@ class Traces:
 class Folders:
     """Where the tools of one checkout may write, as they see it."""
 
-    checkout: Path
     builds: Path
     """What the base's gates leave here is the start for every attempt."""
     downloads: Path

@@ -235,7 +235,6 @@ class _Site:
         else:
             self._settle_in(label)
         folders = Folders(
-            checkout=sandbox.seen_as(checkout.path),
             builds=sandbox.seen_as(content / "caches/builds"),
             downloads=sandbox.seen_as(self._downloads()),
             installer_caches=None

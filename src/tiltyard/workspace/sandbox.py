@@ -87,20 +87,23 @@ class Sandbox:
         modes |= dict.fromkeys((*system_paths(), *toolchains, *certificates, *self.read_only), "read")
         modes |= dict.fromkeys(self.writable, "write")
         modes |= dict.fromkeys((*credential_files(toolchains), *self.hidden), "hide")
-        mounted: dict[Path, str] = {}
+        mounted: dict[tuple[str, ...], str] = {}
         # Parents come first, so that the most specific rule wins.
         for path in sorted(modes, key=lambda path: path.parts):
-            inherited = next((mounted[parent] for parent in path.parents if parent in mounted), "empty")
+            inherited = _mode_above(path, mounted)
             if arguments := _mount(path, modes[path], inherited):
-                mounted[path] = modes[path]
+                mounted[path.parts] = modes[path]
                 yield from arguments
         for source, target, is_writable in self.moved:
             # Where the target is already in sight as a link, a mount would follow it.
-            is_in_sight = (
-                next((mounted[parent] for parent in target.parents if parent in mounted), "") == "read"
-            )
+            is_in_sight = _mode_above(target, mounted) == "read"
             place = target.resolve() if is_in_sight else target
             yield from ("--bind" if is_writable else "--ro-bind", str(source), str(place))
+
+
+def _mode_above(path: Path, mounted: Mapping[tuple[str, ...], str]) -> str:
+    parents = (path.parts[:length] for length in range(len(path.parts) - 1, 0, -1))
+    return next((mounted[parent] for parent in parents if parent in mounted), "empty")
 
 
 def _mount(path: Path, mode: str, inherited: str) -> list[str]:
