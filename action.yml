@@ -30,6 +30,9 @@ outputs:
   result:
     description: The path of a file that holds what the command prints with --json.
     value: ${{ steps.tiltyard.outputs.result }}
+  proof:
+    description: For `run`, the winner's level of proof. Empty with no winner.
+    value: ${{ steps.tiltyard.outputs.proof }}
 
 runs:
   using: composite

@@ -220,3 +220,10 @@ def test_a_spent_budget_writes_no_partial_preferences():
     with pytest.raises(NeedsPersonError, match="budget"):
         judged('cmd:echo \'{"verdict": "tie"}\'', budget=0)
     assert not Path("results-preferences.csv").exists()
+
+
+def test_a_patch_that_only_passes_a_weak_gate_promotes_nothing():
+    task = {"id": "fix", "task": "Fix add.", "base": Repo(Path.cwd()).commit({}), "gates": ["true"]}
+    trial(champion=f"cmd:{FIX}", challenger="cmd:echo '# Done.' >> calc.py", cases=[task])
+    write("policy.yaml", {"blocking_checks": ["gates"]})
+    assert (verdict().verdict, verdict().checks["gates"].invalid) == ("invalid", 1)

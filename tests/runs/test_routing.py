@@ -64,7 +64,7 @@ def test_each_boundary_names_its_reason(ledger, repo):
     assert "risk is high" in first(ledger, risk="high").reason
     assert "public surface" in first(ledger, "Fix add; this is a breaking change").reason
     assert "unclear" in run("Fix add somehow", gates=["true"]).to_json()["route"][0]
-    assert workers_of(run(gates=["true"])) == ["cheap"]
+    assert "tournament" not in run(gates=["true"]).to_json()["route"][0]
     admitted = run()
     repo.write({"calc.py": BUGGY.replace("a - b", "a / b")})
     with pytest.raises(NeedsPersonError):

@@ -1,5 +1,6 @@
 """The attempt job: one worker, then the referee."""
 
+import asyncio
 import time
 from functools import partial
 
@@ -16,6 +17,7 @@ from tiltyard.records.journal import Journal
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import FaultKind, ProviderFault, WorkerReport, WorkerSpec
 from tiltyard.referee.examination import Referee
+from tiltyard.referee.scratch import Tidied, tidy
 from tiltyard.referee.signs import why_worker_was_let_down
 from tiltyard.referee.stage import SetupError
 from tiltyard.workers.loading import load_worker
@@ -58,26 +60,33 @@ class AttemptJob(Job[Attempt]):
                 )
             except (SetupError, GitError, OSError) as error:
                 return self.lost(str(error), kind="machine")
+            tidied = Tidied(work.output)
             try:
-                findings = await self._findings(work, referee)
+                tidied = await asyncio.to_thread(tidy, work.output, self.contract, self.goal)
+                findings = await self._findings(work, tidied.patch, referee)
+                if tidied.left_out and findings.status != "passed":
+                    # Nothing names those files, but only the gates can tell that nothing needs them.
+                    whole = await self._findings(work, work.output, referee)
+                    if whole.status == "passed":
+                        tidied, findings = Tidied(work.output), whole
             except (GitError, OSError) as error:
                 findings = Findings(status="invalid", reason=f"the referee could not test it: {error}")
-        findings = await benchmarked(self.contract, self.baseline, work.output, findings, journal)
-        return self._evidence(work, findings, referee.files)
+        findings = await benchmarked(self.contract, self.baseline, tidied.patch, findings, journal)
+        return self._evidence(work, tidied, findings, referee.files)
 
     def lost(self, why: str, kind: FaultKind = "lost") -> Evidence[Attempt]:
         """The evidence for an attempt that the machine, not the worker, let down."""
         report = WorkerReport(fault=ProviderFault(kind=kind, message=why))
         work = Work(report=report, started_at=time.time(), seconds=0.0)
-        return self._evidence(work, Findings(status="invalid", reason=why), Artifacts())
+        return self._evidence(work, Tidied(b""), Findings(status="invalid", reason=why), Artifacts())
 
-    async def _findings(self, work: Work, referee: Referee) -> Findings:
+    async def _findings(self, work: Work, output: bytes, referee: Referee) -> Findings:
         report = work.report
         if report.timed_out and not report.fault:
             return Findings(status="failed", reason=f"ran past the time limit of {self.contract.timeout:g} s")
         # A patch can be tested whatever became of its worker. An answer that was broken off cannot.
         is_broken_off = self.contract.base is None and (report.fault or report.error or report.question)
-        findings = await referee.examine(b"" if is_broken_off else work.output)
+        findings = await referee.examine(b"" if is_broken_off else output)
         if findings.status in ("passed", "disqualified"):
             return findings
         if report.fault:
@@ -94,7 +103,9 @@ class AttemptJob(Job[Attempt]):
             )
         return findings
 
-    def _evidence(self, work: Work, findings: Findings, files: Artifacts) -> Evidence[Attempt]:
+    def _evidence(
+        self, work: Work, tidied: Tidied, findings: Findings, files: Artifacts
+    ) -> Evidence[Attempt]:
         report = work.report
         attempt = Attempt(
             attempt_id=self.attempt_id,
@@ -107,7 +118,10 @@ class AttemptJob(Job[Attempt]):
             usage=report.usage,
             confinement=work.confinement,
             prompt_id=files.add(redact(self.prompt, self.contract.secret_names)),
-            output_id=files.add(work.output) if work.output else None,
+            output_id=files.add(tidied.patch) if tidied.patch else None,
+            scratch=tidied.left_out,
+            maybe_scratch=tidied.doubtful,
+            with_scratch_id=files.add(work.output) if tidied.left_out else None,
             log_id=files.add(report.log) if report.log else None,
             remarks=report.text.strip()[-_LONGEST_REMARKS:] if self.contract.base else "",
             claimed_gain=report.claimed_gain,

@@ -1,10 +1,13 @@
-"""Jobs that measure how two passing patches disagree. They spend nothing."""
+"""Jobs that measure where two patches disagree. They spend nothing."""
 
 import asyncio
 from functools import partial
 
+from pydantic import Field
+
 from tiltyard.attempts.job import Evidence, Job
 from tiltyard.records.base import Record
+from tiltyard.records.contract import Goal
 from tiltyard.records.evidence import Baseline
 from tiltyard.records.journal import Journal
 from tiltyard.records.panels import CrossTest
@@ -16,20 +19,28 @@ from tiltyard.workspace.host_lock import host_busy
 from tiltyard.workspace.trees import Trees
 
 
-class CrossTestJob(Job[CrossTest]):
+class CrossTestJob(Job[CrossTest | None]):
     baseline: Baseline
     tests_from: bytes
     code_from: bytes
+    goal: Goal = Field(default_factory=Goal)
+    proving_tests: tuple[str, ...] | None = None
+    """The author's tests that fail on the base. None if it failed the gates, so that nobody has looked."""
     with_own_code: bool = False
 
-    async def run(self, journal: Journal) -> Evidence[CrossTest]:
+    async def run(self, journal: Journal) -> Evidence[CrossTest | None]:
         assert self.contract.base is not None
-        referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"))
+        referee = Referee(self.contract, self.baseline, partial(journal.note, "referee"), self.goal)
         async with host_busy():
             with scratch_folder() as folder:
                 trees = Trees(self.contract.base, folder / "git")
                 found = await cross_test(
-                    referee, trees, self.tests_from, self.code_from, with_own_code=self.with_own_code
+                    referee,
+                    trees,
+                    self.tests_from,
+                    self.code_from,
+                    self.proving_tests,
+                    with_own_code=self.with_own_code,
                 )
         return Evidence(found=found, files=referee.files)
 

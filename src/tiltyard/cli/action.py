@@ -37,7 +37,11 @@ def _run_summary(run: Json) -> str:
     attempts = Section(
         "Attempts", ("worker", "status", "reason", "cost", "time"), rows, [f"Run {run['run_id']}"]
     )
-    return document(f"{run['decision'].upper()}: {run['reason']}", [attempts])
+    sections = [attempts]
+    if proof := run["proof"]:
+        steps = [(each["name"], each["check"], each["finding"]) for each in proof["steps"]]
+        sections.insert(0, Section("Proof", ("evidence", "check", "finding"), steps, [proof["explanation"]]))
+    return document(f"{run['decision'].upper()}: {run['reason']}", sections)
 
 
 def _measure_summary(result: Json) -> str:
@@ -89,7 +93,8 @@ def main() -> int:
         "w", suffix=".json", dir=os.environ.get("RUNNER_TEMP"), delete=False
     ) as file:
         json.dump(result, file)
-    _append("GITHUB_OUTPUT", f"verdict={verdict}\nresult={file.name}\n")
+    level = (result.get("proof") or {}).get("level", "")
+    _append("GITHUB_OUTPUT", f"verdict={verdict}\nresult={file.name}\nproof={level}\n")
     _append("GITHUB_STEP_SUMMARY", COMMANDS[name].summarise(result))
     return _fail(f"The verdict is {verdict}.", Exit.NO) if verdict in failing else Exit.YES
 

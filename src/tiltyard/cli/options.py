@@ -37,6 +37,18 @@ CopyOption = Annotated[Many, _repeatable("--copy", "PATH", "An ignored file or f
 ProtectOption = Annotated[Many, _repeatable("--protect", "GLOB", "Touching these paths disqualifies.")]
 AllowOption = Annotated[Many, _repeatable("--allow", "GLOB", "Tests and test settings that may be edited.")]
 KnownFailureOption = Annotated[Many, _repeatable("--known-failure", "TEST", "A test that may go on failing.")]
+RequireOption = Annotated[
+    str | None,
+    typer.Option(
+        "--require",
+        metavar="LEVEL",
+        help="The least proof that admits: verified, corroborated, self_tested, judged (default), none.",
+        rich_help_panel=_REFEREE,
+    ),
+]
+WithScratchOption = Annotated[
+    bool, typer.Option("--with-scratch", help="Include the scratch files that were left out of the patch.")
+]
 NoSandboxOption = Annotated[
     bool, typer.Option("--no-sandbox", help="Run workers and gates unconfined.", rich_help_panel=_REFEREE)
 ]
@@ -119,4 +131,13 @@ DeadlineOption = Annotated[
 WorthOption = Annotated[
     float | None,
     typer.Option("--worth", metavar="USD", help="What an accepted task is worth.", rich_help_panel=_ROUTING),
+]
+WrongCostOption = Annotated[
+    float | None,
+    typer.Option(
+        "--wrong-cost",
+        metavar="USD",
+        help="What admitting a wrong patch costs. Default: the worth.",
+        rich_help_panel=_ROUTING,
+    ),
 ]

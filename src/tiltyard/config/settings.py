@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from tiltyard.records.base import Record
 from tiltyard.records.contract import Rules, SandboxSettings
 from tiltyard.records.gateway import GatewaySettings
+from tiltyard.records.proof import Level
 from tiltyard.records.providers import ModelSettings, Price, Provider
 from tiltyard.records.workers import WorkerSpec
 
@@ -24,6 +25,8 @@ class RunSettings(Record):
 class RefereeSettings(Rules):
     hidden_files: str | None = None
     """A folder outside the repository, laid over each candidate for the hidden gates."""
+    require: Level | None = None
+    """The least proof that admits a patch. By default, `judged`."""
 
     @field_validator("gates", "setup", mode="before")
     @classmethod
@@ -107,5 +110,6 @@ class Settings(Record):
 
     def harmless_part(self) -> "Settings":
         """What may apply from a file that nobody has reviewed: no command, URL, key or outside path."""
-        referee = RefereeSettings(protect=self.referee.protect, guard=self.referee.guard)
+        require = None if self.referee.require == "none" else self.referee.require
+        referee = RefereeSettings(protect=self.referee.protect, guard=self.referee.guard, require=require)
         return Settings(referee=referee, run=self.run, routing=self.routing)

@@ -7,6 +7,8 @@ from tiltyard.config.project import Project
 from tiltyard.errors import UsageError
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
+from tiltyard.records.proof import Proof
+from tiltyard.referee.proof import explain
 from tiltyard.runs.entries import RunPlan
 from tiltyard.runs.loop import drive, refuse_unrunnable
 from tiltyard.runs.session import Venue, create_run, open_session
@@ -31,6 +33,9 @@ class RunReport(Record):
     decision: str | None
     reason: str
     winner: str | None
+    proof: Proof | None
+    proof_in_words: str
+    question: str | None
     attempts: tuple[AttemptReport, ...]
     cost_usd: float | None
     output: str
@@ -75,6 +80,9 @@ class BackgroundRuns:
             decision=run.decision,
             reason=run.ruling.reason if run.ruling else "",
             winner=run.winner,
+            proof=run.proof,
+            proof_in_words=" ".join(explain(run.proof)) if run.proof else "",
+            question=run.ruling.question if run.ruling else None,
             attempts=tuple(
                 AttemptReport(
                     attempt_id=each.attempt_id,

@@ -1,6 +1,9 @@
-"""Which models are kin. A judge tends to favour work from its own family."""
+"""Which models are kin. A judge favours its own family, and one model repeats its own mistakes."""
 
 import re
+from collections.abc import Sequence
+
+from tiltyard.records.workers import WorkerSpec
 
 _FAMILIES = {
     "claude": r"claude|\b(haiku|sonnet|opus)\b",
@@ -16,14 +19,50 @@ _FAMILIES = {
     "qwen": r"qwen|qwq",
     "smollm": r"smollm",
 }
+_DECORATIONS = {"anthropic", "claude", "gemini", "latest", "preview", "instruct", "us", "eu", "global"}
 _PROGRAM_FAMILIES = {"claude": "claude", "codex": "gpt", "gemini": "gemini"}
 
 
 def model_family(spec: str) -> str | None:
     """The family behind a worker's or a judge's spec, or None where the spec does not tell."""
-    scheme, _, target = spec.partition(":")
+    scheme = spec.partition(":")[0]
     if scheme == "cmd":
         return None
-    model = (target.partition(":")[2] if scheme == "api" else target).rpartition("/")[2].lower()
+    model = _model(spec)
     named = (family for family, pattern in _FAMILIES.items() if re.search(pattern, model))
     return next(named, _PROGRAM_FAMILIES.get(scheme))
+
+
+def kin_among(workers: Sequence[WorkerSpec]) -> dict[str, list[str]]:
+    """By worker, the others that may run on its model."""
+    return {
+        one.name: [
+            other.name for other in workers if other is not one and may_be_one_model(one.spec, other.spec)
+        ]
+        for one in workers
+    }
+
+
+def may_be_one_model(spec_a: str, spec_b: str) -> bool:
+    """Through whatever program or provider. An alias, or a program's default, may be any that it fits."""
+    if spec_a == spec_b or "cmd" in (spec_a.partition(":")[0], spec_b.partition(":")[0]):
+        return spec_a == spec_b
+    families = {model_family(spec_a), model_family(spec_b)}
+    shorter, longer = sorted((_words(spec_a), _words(spec_b)), key=len)
+    if not shorter:
+        return len(families) == 1 or None in families
+    if not any(map(str.isdigit, shorter)):
+        return shorter == [word for word in longer if not word.isdigit()] and len(families) == 1
+    return shorter == longer
+
+
+def _model(spec: str) -> str:
+    scheme, _, target = spec.partition(":")
+    return (target.partition(":")[2] if scheme == "api" else target).rpartition("/")[2].lower()
+
+
+def _words(spec: str) -> list[str]:
+    """Without the vendor's name, a date or a region, which providers spell in their own ways."""
+    name = re.sub(r"20\d\d-?\d\d-?\d\d.*|\[.*", "", _model(spec))
+    words = [word for word in re.findall(r"[a-z]+|\d+", name) if word not in _DECORATIONS]
+    return sorted(words, key=str.isdigit)

@@ -8,7 +8,9 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from tiltyard.records.base import Record, fingerprint
+from tiltyard.records.evidence import Baseline
 from tiltyard.records.measuring import BenchmarkGate
+from tiltyard.records.proof import DEFAULT_REQUIRED, Level
 
 # A task that says what the code does, or quotes a call or a value, may be reporting a bug.
 _REPORT = re.compile(
@@ -107,6 +109,10 @@ class Goal(Record):
     def mentions(self, name: str) -> bool:
         return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.task) is not None
 
+    @property
+    def needs_code(self) -> bool:
+        return self.kind not in ("docs", "tests")
+
     def calls_for(self, new_names: Iterable[str]) -> bool:
         """Whether it is enough that these names are missing. A bug is in what the code does."""
         if self.kind in ("feature", "bugfix"):
@@ -130,6 +136,16 @@ class Contract(Record):
     """Variables to treat as secret though their names do not look it."""
     timeout: float = Field(default=1800, gt=0)
     """For one worker on one attempt, in seconds."""
+    require: Level | None = None
+
+    @property
+    def required(self) -> Level:
+        """The least proof that admits. No test fails before a text is written, so none is asked of it."""
+        return self.require or (DEFAULT_REQUIRED if self.base else "none")
+
+    def is_weak(self, baseline: Baseline) -> bool:
+        """Nothing that fails on the base stands behind the task, so a pass may well be wrong."""
+        return self.base is not None and baseline.weak and not (self.frozen_tests or self.wants_speed)
 
     @property
     def hash(self) -> str:

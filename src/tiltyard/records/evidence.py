@@ -115,6 +115,15 @@ class Findings(Record):
     gates: tuple[GateResult, ...] = ()
     protected_edits: tuple[str, ...] = ()
     guarded_edits: tuple[str, ...] = ()
+    fixes: tuple[str, ...] | None = None
+    """Tests that its worker did not write, or whole gates, that fail on the base and pass with its patch.
+
+    None in older ledgers.
+    """
+    changes_code: bool = True
+    """False if it holds only comments, layout, tests, documents or scratch, and fixes nothing."""
+    has_tests: bool = True
+    """It adds or changes tests."""
     proving_tests: tuple[str, ...] = ()
     """The candidate's own tests that fail on the base and pass with its patch."""
     api_changes: tuple[str, ...] = ()
@@ -139,6 +148,12 @@ class Attempt(Entry):
     prompt_id: str | None = None
     output_id: str | None = None
     """The patch against the base, or the text answer."""
+    scratch: tuple[str, ...] = ()
+    """Files that were left out of that patch."""
+    maybe_scratch: tuple[str, ...] = ()
+    """Files that stay in it, though they may be scratch too."""
+    with_scratch_id: str | None = None
+    """The patch with nothing left out."""
     log_id: str | None = None
     remarks: str = ""
     """What the worker said of its work. Shown, never scored."""
@@ -147,6 +162,9 @@ class Attempt(Entry):
     follow_ups: tuple[str, ...] = ()
     fault: ProviderFault | None = None
     warnings: tuple[str, ...] = ()
+
+    def patch_id(self, *, with_scratch: bool) -> str | None:
+        return (self.with_scratch_id if with_scratch else None) or self.output_id
 
     @property
     def status(self) -> Status:

@@ -1,4 +1,4 @@
-"""How the patches that passed disagree with one another."""
+"""Where the patches of one task agree and disagree."""
 
 from typing import ClassVar, Literal
 
@@ -12,9 +12,38 @@ class CrossTest(Record):
     check: Check
     reason: str
     failing: tuple[str, ...] = ()
+    supporting: tuple[str, ...] = ()
+    """Those that fail on the base, and pass with the other's code."""
     renamed: tuple[tuple[str, str], ...] = ()
     """Names in the tests that were changed to what the other attempt calls the same thing."""
     log_id: str | None = None
+
+
+class Opinion(Record):
+    """What a rival's work says of an attempt that passed."""
+
+    attempt_id: str
+    rival_id: str
+    rival: str
+    """Its worker."""
+    dependence: str | None = None
+    """Why it cannot corroborate, such as that both ran on one model."""
+    rival_passed: bool
+    agreement: float
+    coverage: float
+    """The share of the rival's new code that the attempt has too."""
+    tests: CrossTest | None = None
+    """The rival's, on the attempt's code. None if it wrote none."""
+
+    @property
+    def supports_by_tests(self) -> bool:
+        return bool(self.tests and self.tests.supporting and not self.dependence)
+
+
+class Opinions(Entry):
+    entry_type: ClassVar[str] = "run.opinions"
+
+    opinions: tuple[Opinion, ...]
 
 
 class Reading(Record):

@@ -8,6 +8,7 @@ from tiltyard.records.evidence import Check
 Level = Literal["none", "judged", "self_tested", "corroborated", "verified"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 """Weakest first."""
+DEFAULT_REQUIRED: Level = "judged"
 
 
 def reaches(level: Level, required: Level) -> bool:

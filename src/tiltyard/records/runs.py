@@ -6,10 +6,11 @@ from pydantic import Field
 
 from tiltyard.errors import Exit
 from tiltyard.records.base import Entry
+from tiltyard.records.proof import Proof
 from tiltyard.records.usage import Usage
 
 Verdict = Literal["admit", "ask", "split", "rerun", "reject"]
-Need = Literal["answer", "review", "approval", "tests", "choice", "budget"]
+Need = Literal["answer", "review", "approval", "tests", "choice", "outdated", "budget"]
 
 EXIT_CODES: dict[Verdict | None, Exit] = {
     "admit": Exit.YES,
@@ -39,11 +40,19 @@ class Decision(Entry):
     verdict: Verdict
     reason: str
     winner_attempt_id: str | None = None
+    proof: Proof | None = None
+    """The winner's."""
+    approved_by: str | None = None
+    """The person who admitted it."""
+    scoring: tuple[str, ...] | None = None
+    """The attempts that passed with proof enough to be admitted. None in older ledgers."""
     needs: Need | None = None
     """What an `ask` wants from a person."""
     question: str | None = None
     about: tuple[str, ...] = ()
     """The attempts that the question concerns."""
+    outdated: tuple[str, ...] = ()
+    """The old tests that every candidate breaks."""
     subtasks: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

@@ -1,71 +1,161 @@
 """Running one attempt's new tests against another attempt's code."""
 
 import asyncio
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tiltyard.records.base import printable
-from tiltyard.records.contract import Rules
+from tiltyard.records.evidence import GateResult
 from tiltyard.records.panels import CrossTest
 from tiltyard.records.words import listed
 from tiltyard.referee.examination import Referee
+from tiltyard.referee.gates import GateRun
 from tiltyard.referee.gauntlet import Gauntlet
-from tiltyard.referee.guarded import is_test_material
+from tiltyard.referee.guarded import Sorter, is_test_material
 from tiltyard.referee.new_names import new_names, reword, translation
+from tiltyard.referee.per_test import having
+from tiltyard.referee.proving import proving_tests
 from tiltyard.workspace.trees import Change, Trees
+
+_CANNOT_LOAD = re.compile(
+    r"ImportError|ModuleNotFoundError|SyntaxError|NameError|module '[\w.]+' has no attribute"
+    r"|Cannot find module|is not a (function|constructor)|does not provide an export"
+    r"|could not compile|\[build failed\]"
+)
 
 
 @dataclass(frozen=True)
 class _Parts:
     tree: str
+    sorter: Sorter
     tests: list[Change]
+    """Whole files, and the base's source files with this patch's tests inside."""
     code: list[Change]
 
 
 async def cross_test(
-    referee: Referee, trees: Trees, tests_from: bytes, code_from: bytes, *, with_own_code: bool
-) -> CrossTest:
-    """`with_own_code` adds the other's code to the author's. That tree is tested, and never delivered."""
-    rules = referee.contract.rules
-    author = await asyncio.to_thread(_parts, trees, tests_from, rules)
-    other = await asyncio.to_thread(_parts, trees, code_from, rules)
-    renames: dict[str, str] = {}
+    referee: Referee,
+    trees: Trees,
+    tests_from: bytes,
+    code_from: bytes,
+    proving: Sequence[str] | None,
+    *,
+    with_own_code: bool,
+) -> CrossTest | None:
+    """None if the author wrote no tests. `proving` are those known to fail on the base, if any were tried.
+
+    `with_own_code` adds the other's code to the author's. That tree is tested, and never delivered.
+    """
+    author = await asyncio.to_thread(_parts, referee, trees, tests_from)
+    if not author.tests:
+        return None
+    other = await asyncio.to_thread(_parts, referee, trees, code_from)
     if with_own_code:
-        changes = [*other.code, *author.code, *author.tests]
-    else:
-        tests, renames, unmatched = await asyncio.to_thread(_in_their_words, trees, author, other)
-        if unmatched:
-            reason = f"the tests use {listed(unmatched)}, for which the other has no one clear counterpart"
-            return CrossTest(check="invalid", reason=printable(reason))
-        changes = [*other.code, *tests]
+        other = await asyncio.to_thread(_joined, referee, trees, other, author)
+    tests, renames, unmatched = await asyncio.to_thread(_in_their_words, trees, author, other)
+    if unmatched:
+        reason = f"the tests use {listed(unmatched)}, for which the other has no one clear counterpart"
+        return CrossTest(check="invalid", reason=printable(reason))
+    changes = await asyncio.to_thread(_merged, trees, other, tests)
     tree = await asyncio.to_thread(trees.with_changes, trees.base.tree, changes)
-    gauntlet = Gauntlet(referee.contract, referee.baseline, trees, changes, referee.files, referee.note)
-    renamed = tuple(renames.items())
-    results = await gauntlet.run(tree)
-    last = results[-1] if results else None
-    if last is None or (last.hidden and last.check != "pass"):
-        return CrossTest(check="invalid", reason="no visible gate decided it", renamed=renamed)
-    failing = (*last.tests.broken, *last.tests.still_failing) if last.tests and last.check == "fail" else ()
-    reason = "passed" if last.check == "pass" else printable(f"`{last.command}` {last.reason}")
-    log_id = None if last.hidden else last.log_id
-    return CrossTest(check=last.check, reason=reason, failing=failing, renamed=renamed, log_id=log_id)
+    visible = referee.contract.rules.model_copy(update={"gates": referee.contract.visible_gates})
+    contract = referee.contract.model_copy(update={"rules": visible})
+    on_base = tuple(gate for gate in referee.baseline.gates if not gate.result.hidden)
+    baseline = referee.baseline.model_copy(update={"gates": on_base})
+    gauntlet = Gauntlet(contract, baseline, trees, changes, referee.files, referee.note)
+    # Tests that their own author did not pass are held against nobody, so they need no repeat.
+    if proving is None and any(result.check != "pass" for result in await gauntlet.glance(tree)):
+        return CrossTest(check="invalid", reason="its author did not pass the gates either")
+    if not (results := await gauntlet.run(tree)):
+        return CrossTest(check="invalid", reason="no visible gate runs them")
+    found = _outcome(results[-1], [*gauntlet.runs["candidate"].values()][-1])
+    supporting = list(proving or ())
+    if found.check == "pass" and proving is None:
+        guarded = await asyncio.to_thread(Sorter(trees, tree, visible, on_base).guarded, changes)
+        supporting = await proving_tests(gauntlet, tree, changes, guarded, referee.goal)
+    ran = _that_passed(supporting, gauntlet, renames) if found.check == "pass" else ()
+    return found.model_copy(update={"supporting": ran, "renamed": tuple(renames.items())})
 
 
-def _parts(trees: Trees, patch: bytes, rules: Rules) -> _Parts:
-    tree = trees.apply(patch)
-    changes = trees.changes(trees.base.tree, tree)
-    tests = [change for change in changes if is_test_material(change.path, rules)]
-    return _Parts(tree, tests, [change for change in changes if change not in tests])
+def _outcome(result: GateResult, run: GateRun) -> CrossTest:
+    """Only a test that ran and failed is a disagreement."""
+    if result.check != "fail":
+        reason = "passed" if result.check == "pass" else printable(f"`{result.command}` {result.reason}")
+        return CrossTest(check=result.check, reason=reason, log_id=result.log_id)
+    failing: tuple[str, ...] = ()
+    if run.report and result.tests:
+        failed, messages = having(run.report.outcomes, "failed"), run.report.messages
+        failing = tuple(
+            test
+            for test in (*result.tests.broken, *result.tests.still_failing)
+            if test in failed and not _CANNOT_LOAD.search(messages.get(test, ""))
+        )
+    has_run = (
+        bool(failing) if run.report else not (run.setup_failure or _CANNOT_LOAD.search(run.process.output))
+    )
+    if not has_run:
+        return CrossTest(
+            check="invalid", reason="they could not run on the other's code", log_id=result.log_id
+        )
+    reason = printable(f"`{result.command}` {result.reason}")
+    return CrossTest(check="fail", reason=reason, failing=failing, log_id=result.log_id)
+
+
+def _that_passed(tests: Sequence[str], gauntlet: Gauntlet, renames: dict[str, str]) -> tuple[str, ...]:
+    """A test may be skipped with one patch and not with another. With no report, a file stands for it."""
+    runs = gauntlet.runs["candidate"].values()
+    passed = {test for run in runs for test in having(run.outcomes, "passed")}
+    is_unreported = any(run.outcomes is None for run in runs)
+    return tuple(
+        test
+        for test in tests
+        if reword(test, renames) in passed or test in passed or (is_unreported and "::" not in test)
+    )
+
+
+def _parts(referee: Referee, trees: Trees, patch: bytes) -> _Parts:
+    rules, tree = referee.contract.rules, trees.apply(patch)
+    sorter = Sorter(trees, tree, rules, referee.baseline.gates)
+    tests, code = list[Change](), list[Change]()
+    for change in trees.changes(trees.base.tree, tree):
+        if change.path in referee.contract.frozen_tests:
+            code.append(change)
+        elif is_test_material(change.path, rules):
+            tests.append(change)
+        else:
+            tests += filter(None, [inline := sorter.inline_tests(change)])
+            code.append(sorter.without_inline_tests(change) if inline else change)
+    return _Parts(tree, sorter, tests, code)
+
+
+def _joined(referee: Referee, trees: Trees, first: _Parts, second: _Parts) -> _Parts:
+    tree = trees.with_changes(trees.base.tree, [*first.code, *second.code])
+    return _parts(referee, trees, trees.patch(trees.base.tree, tree))
+
+
+def _merged(trees: Trees, other: _Parts, tests: Sequence[Change]) -> list[Change]:
+    changes = {change.path: change for change in other.code}
+    for test in tests:
+        source = changes.get(test.path)
+        if source is None:
+            changes[test.path] = test
+        elif source.status != "D":
+            changes[test.path] = other.sorter.with_tests_from(source, trees.blob_text(test.blob))
+    return list(changes.values())
 
 
 def _in_their_words(
     trees: Trees, author: _Parts, other: _Parts
 ) -> tuple[list[Change], dict[str, str], list[str]]:
-    sources = {change: trees.read(author.tree, change.path) or b"" for change in author.tests}
-    text = b"\n".join(sources.values()).decode(errors="replace")
-    own, theirs = (new_names(trees, side.tree, side.code) for side in (author, other))
-    renames, unmatched = translation(text, own, theirs)
+    sources = {each: "" if each.status == "D" else trees.blob_text(each.blob) for each in author.tests}
+    own, theirs = (
+        new_names(trees, trees.with_changes(trees.base.tree, side.code), side.code)
+        for side in (author, other)
+    )
+    renames, unmatched = translation("\n".join(sources.values()), own, theirs)
     tests = [
-        replace(change, blob=trees.write(reword(source, renames))) if renames and source else change
+        replace(change, blob=trees.write_text(reword(source, renames))) if renames and source else change
         for change, source in sources.items()
     ]
     return tests, renames, unmatched

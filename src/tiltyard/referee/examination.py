@@ -10,6 +10,7 @@ from tiltyard.records.contract import Contract, Goal
 from tiltyard.records.evidence import Baseline, FileChange, Findings, GateResult, Status
 from tiltyard.records.words import listed
 from tiltyard.referee import signs
+from tiltyard.referee.agreement import code_change
 from tiltyard.referee.gates import run_gate
 from tiltyard.referee.gauntlet import Gauntlet
 from tiltyard.referee.guarded import Guarded, Sorter, protected_edits
@@ -20,6 +21,7 @@ from tiltyard.referee.public_api import api_changes
 from tiltyard.referee.staging import open_stage
 from tiltyard.referee.weighing import Standard, Weight
 from tiltyard.workspace.guard import scratch_folder
+from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, PatchConflictError, Trees
 
 _SUBMODULE_MODE = "160000"
@@ -47,7 +49,11 @@ class Referee:
                 tree = await asyncio.to_thread(trees.apply, output)
             except PatchConflictError as error:
                 return Findings(status="failed", reason=f"its patch does not apply: {error}")
-            return await self._examine_tree(trees, tree)
+            findings = await self._examine_tree(trees, tree)
+        if findings.fixes or (not findings.gates and findings.status != "passed"):
+            return findings
+        change = await asyncio.to_thread(code_change, output.decode(errors="replace"), self.contract.rules)
+        return findings.model_copy(update={"changes_code": bool(change)})
 
     async def _examine_answer(self, answer: str) -> Findings:
         if not answer.strip():
@@ -105,6 +111,7 @@ class Referee:
             if status in ("passed", "needs_review")
             else []
         )
+        fixes = await self._fixes(gauntlet, tree, changes, results) if status == "passed" else []
         surface = await asyncio.to_thread(lambda: tuple(api_changes(trees, tree, changes, rules)))
         doubted = guarded.edits or guarded.new_tests
         return Findings(
@@ -113,9 +120,28 @@ class Referee:
             files=files,
             gates=tuple(results),
             guarded_edits=tuple(map(printable, doubted if status == "needs_review" else guarded.edits)),
+            fixes=tuple(map(printable, fixes)),
+            has_tests=any(each.path not in self.contract.frozen_tests for each in guarded.own_tests),
             proving_tests=tuple(map(printable, proving)),
             api_changes=tuple(map(printable, surface)),
         )
+
+    async def _fixes(
+        self, gauntlet: Gauntlet, tree: str, changes: Sequence[Change], results: Sequence[GateResult]
+    ) -> list[str]:
+        """A test that the patch was allowed to rewrite counts only if it passes as the base has it."""
+        rules, trees = self.contract.rules, gauntlet.trees
+        if self.contract.frozen_tests:
+            return list(self.contract.frozen_tests)
+        fixed = _fixed(results, self.baseline)
+        if not (fixed and any(matches(change.path, rules.allow) for change in changes)):
+            return fixed
+        strict = Sorter(trees, tree, rules.model_copy(update={"allow": ()}), self.baseline.gates)
+        guarded = await asyncio.to_thread(strict.guarded, changes)
+        if not any(matches(path, rules.allow) for path in (*guarded.edits, *guarded.new_tests)):
+            return fixed
+        restored = await asyncio.to_thread(trees.with_changes, trees.base.tree, guarded.base_tests)
+        return _fixed(await gauntlet.glance(restored), self.baseline)
 
     def _must_face_base_tests(self, guarded: Guarded, results: Sequence[GateResult]) -> bool:
         """A new test file can make an old test pass by patching the code as it is imported."""
@@ -129,6 +155,19 @@ class Referee:
             for gate in self.baseline.gates
         )
         return bool(guarded.edits or (guarded.new_tests and (fixed_some or self.contract.frozen_tests)))
+
+
+def _fixed(results: Sequence[GateResult], baseline: Baseline) -> list[str]:
+    """What fails on the base, and passes in the last run of its gate."""
+    needed = {gate.result.command for gate in baseline.gates if gate.shows_need}
+    # The tests of a gate that awaited them are the worker's own.
+    awaited = {gate.result.command for gate in baseline.gates if gate.awaits_tests}
+    found = list[str]()
+    for result in {each.command: each for each in results if each.command not in awaited}.values():
+        tests = result.tests.fixed if result.tests else ()
+        if tests or (result.check == "pass" and result.command in needed):
+            found += ["a hidden gate"] if result.hidden else tests or [f"`{result.command}`"]
+    return list(dict.fromkeys(found))
 
 
 def _ruling(results: Sequence[GateResult], otherwise: str) -> tuple[Status, str]:

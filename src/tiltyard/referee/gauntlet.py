@@ -64,6 +64,12 @@ class Gauntlet:
             waiting = waiting[len(first_runs) :]
         return results
 
+    async def glance(self, tree: str) -> list[GateResult]:
+        """One run of each gate, for when a failure is held against nobody and needs no repeat."""
+        runs = await self._run_in_turn(tree, self._order)
+        pairs = zip(self._order, runs, strict=False)
+        return [self.standard(index).weigh(run).result(self._files) for index, run in pairs]
+
     async def run_one(
         self, tree: str, index: int, company: Company, *, install_again: bool = False
     ) -> GateRun:

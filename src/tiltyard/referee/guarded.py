@@ -110,6 +110,10 @@ class Sorter:
         """The changed file with the base's tests in it."""
         return self._as(change, self._exchanged(change.path, *self._both(change)))
 
+    def with_tests_from(self, change: Change, text: str) -> Change:
+        """The changed file, with the tests that another version of it holds."""
+        return self._as(change, self._exchanged(change.path, self._both(change)[0], text))
+
     def _under_base_tests(self, change: Change) -> Change | None:
         """None leaves the file as the base has it."""
         path = change.path

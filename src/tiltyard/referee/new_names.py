@@ -55,11 +55,10 @@ def translation(tests: str, own: set[Name], theirs: set[Name]) -> tuple[dict[str
     return renames, unmatched
 
 
-def reword(tests: bytes, renames: dict[str, str]) -> bytes:
-    text = tests.decode(errors="surrogateescape")
+def reword(text: str, renames: dict[str, str]) -> str:
     for old, new in renames.items():
         text = _word(old).sub(new, text)
-    return text.encode(errors="surrogateescape")
+    return text
 
 
 def _word(text: str) -> re.Pattern[str]:

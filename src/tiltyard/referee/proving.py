@@ -121,7 +121,7 @@ def _additions(trees: Trees, tree: str, code: Sequence[Change], tests: Sequence[
             found[change.path] = change
         elif change.status == "M":
             start = (
-                trees.git.run("cat-file", "blob", found[change.path].blob).decode(errors="surrogateescape")
+                trees.blob_text(found[change.path].blob)
                 if change.path in found
                 else trees.text(trees.base.tree, change.path)
             )

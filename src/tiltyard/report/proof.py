@@ -7,7 +7,6 @@ from tiltyard.judging.explanation import NO_WINNER
 from tiltyard.records.evidence import Attempt, Status
 from tiltyard.records.judging import Approval, Ranked
 from tiltyard.records.runs import Applied, RunReopened
-from tiltyard.records.words import listed
 from tiltyard.runs.entries import Feedback
 from tiltyard.runs.state import Run
 
@@ -38,20 +37,16 @@ def claims_of(run: Run) -> list[Claim]:
 
 def _gates(run: Run) -> Iterator[Claim]:
     baseline = run.baseline
-    claim, required = "The gates can tell done from not done", "A gate or a new test fails on the base."
-    failing = [gate.result for gate in baseline.gates if gate.result.check == "fail"]
-    proving = [test for attempt in run.attempts for test in attempt.findings.proving_tests]
+    claim, required = "The gates can tell done from not done", "A gate or an approved test fails on the base."
+    failing = [gate.result for gate in baseline.gates if gate.shows_need]
     if problem := baseline.cannot_run or baseline.invalid:
         yield Claim(claim, required, "invalid", problem, "No attempt can be judged.", "base")
+    elif run.weak_gate:
+        follows = f"A patch needs other proof: at least {run.plan.contract.required}."
+        yield Claim(claim, required, "open", "No test fails reliably on the base", follows, "base")
     elif failing:
         evidence = f"On the base, `{failing[0].command}` {failing[0].reason}"
-        yield Claim(claim, required, "pass", evidence, "Passing counts as proof.", "base")
-    elif proving:
-        evidence = f"New tests fail on the base: {listed(proving)}"
-        yield Claim(claim, required, "pass", evidence, "Proof for the patches that add them.", "base")
-    elif baseline.gates:
-        follows = "A judge or a person must approve."
-        yield Claim(claim, required, "open", "Every gate already passes on the base", follows, "base")
+        yield Claim(claim, required, "pass", evidence, "Passing verifies a patch.", "base")
 
 
 def _attempt(run: Run, attempt: Attempt) -> Claim:
@@ -67,7 +62,7 @@ def _attempt(run: Run, attempt: Attempt) -> Claim:
     elif attempt.status == "passed" and run.winner:
         follows = f"{run.winner} ({run.winner_attempt_id}) was chosen instead."
     elif attempt.status == "passed" and run.is_unproven(attempt):
-        follows = "Unproven, since the base passes too."
+        follows = f"Its proof, {run.proof_of(attempt).level}, is too little."
     claim = f"{attempt.worker} did the task"
     return Claim(claim, f"{required}.", attempt.status, attempt.reason, follows, attempt.attempt_id)
 
@@ -96,6 +91,8 @@ def _person(run: Run) -> Iterator[Claim]:
         evidence = f"Reviewed by {reviews[-1].person or 'a person'}"
         yield Claim(claim, required, str(reviews[-1].review), evidence, "The router has learnt from it.")
     elif applied := run.latest(Applied, since=RunReopened):
-        yield Claim(claim, required, "applied", f"Applied by {applied.person}", "It counts as accepted.")
+        yield Claim(
+            claim, required, "applied", f"Applied by {applied.person}", "That is a hint that it was right."
+        )
     elif run.decision == "admit":
         yield Claim(claim, required, "open", "Nobody has reviewed it yet", "It waits in the inbox.")

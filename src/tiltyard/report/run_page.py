@@ -9,6 +9,7 @@ from tiltyard.ledger.store import Ledger
 from tiltyard.records.judging import Approval, Comparison, Ranked
 from tiltyard.records.panels import Panel
 from tiltyard.records.runs import RunReopened
+from tiltyard.referee.proof import explain
 from tiltyard.report.filters import headline
 from tiltyard.report.proof import claims_of
 from tiltyard.report.rendering import Page
@@ -37,6 +38,7 @@ def task_page(ledger: Ledger, row: RunRow) -> Page:
         "route_ended": run.latest(RouteEnded, since=Reply),
         "replies": run.entries(Reply),
         "claims": claims_of(run),
+        "proof": explain(run.proof) if run.proof and run.plan.contract.base else [],
         "judgings": _judgings(run),
         "panel": run.latest(Panel),
         "proposed": run.latest(ProposedTests),

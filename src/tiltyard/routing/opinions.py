@@ -12,8 +12,8 @@ from tiltyard.routing.explanations import Advice, Option
 from tiltyard.routing.tasks import Progress
 from tiltyard.stats.gaussian import Floats
 
-# How often two passing patches agree, as measured on ten strong systems.
-BOTH_RIGHT_AGREE, ONE_RIGHT_AGREES, BOTH_WRONG_AGREE = 0.4, 0.1, 0.2
+# How often two passing patches agree, as `benchmarks/proof.py` measures it.
+BOTH_RIGHT_AGREE, ONE_RIGHT_AGREES, BOTH_WRONG_AGREE = 0.52, 0.11, 0.26
 # Assumed: how often a rival's tests corroborate a right patch, and a wrong one, that it does not agree with.
 TESTS_BACK_RIGHT, TESTS_BACK_WRONG = 0.35, 0.15
 # Assumed: the share of a task's worth that it costs to have to ask a person.

@@ -264,8 +264,14 @@ class Router:
         """Each worker's chance that a patch of its which passed is right. Prices have no say in it."""
         skill, leak = self._beliefs.skill_on_record(kind), max(self.leak(kind, weak_gate), _LEAST_LEAK)
         right = dict(zip(self._names, cdfs(skill.mean / np.sqrt(1 + skill.variance)).tolist(), strict=True))
+        # The model allows for how hard each task was, and the plain count is steadier.
+        counted = {
+            worker: (tally.accepted + 1) / (tally.attempts - tally.unproven + 2)
+            for worker, tally in zip(self._names, self._beliefs.tallies_of(kind), strict=True)
+        }
+        chances = {worker: (right[worker] + counted[worker]) / 2 for worker in self.workers}
         # Rounded, so that workers with no evidence tie exactly.
-        return {worker: round(right[worker] / passing(right[worker], leak), 6) for worker in self.workers}
+        return {worker: round(chance / passing(chance, leak), 6) for worker, chance in chances.items()}
 
     def leads(self, kind: str) -> dict[str, list[str]]:
         """By worker, those that its record puts it ahead of by more than noise."""

@@ -31,6 +31,7 @@ class Delivery:
     branch: str | None = None
     confirm: Callable[[bytes], bool] | None = None
     """Shown the patch as it would land, and may call it off."""
+    with_scratch: bool = False
 
 
 async def apply_run(
@@ -38,7 +39,8 @@ async def apply_run(
 ) -> Applied | None:
     """All of the patch lands or none of it. None if the checkout already has it."""
     how, chosen = how or Delivery(), applicable_attempt(session.run, attempt)
-    patch, current, head = session.output_of(chosen.attempt_id), take_snapshot(project), head_commit(project)
+    patch = session.ledger.artifact(chosen.patch_id(with_scratch=how.with_scratch) or "")
+    current, head = take_snapshot(project), head_commit(project)
     base = session.run.plan.contract.base
     moved = base is None or current.tree != base.tree
     with scratch_folder() as folder:

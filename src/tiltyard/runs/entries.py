@@ -9,6 +9,7 @@ from tiltyard.records.base import Entry, Record
 from tiltyard.records.contract import Contract, Goal
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.judging import Rubric
+from tiltyard.records.proof import Level
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import WorkerSpec
 from tiltyard.routing.dispatch import Purpose
@@ -26,6 +27,8 @@ class RunPlan(Entry):
     kind: str
     workers: tuple[WorkerSpec, ...]
     contract: Contract
+    live: Contract | None = None
+    """For a task with hidden tests, the contract that a live run would have. Attempts are graded by both."""
     models: ModelSettings = Field(default_factory=ModelSettings)
     judge: JudgeSettings = Field(default_factory=JudgeSettings)
     rubric: Rubric | None = None
@@ -102,6 +105,22 @@ class ProposedTests(Entry):
     """For a person to read. The attempt names the exact bytes."""
     problem: str | None = None
     """Why they cannot serve."""
+
+
+class Grade(Record):
+    attempt_id: str
+    worker: str
+    level: Level | None
+    """As a live run would have found it. None if it would not have passed."""
+    right: bool | None
+    """By the hidden tests. None if they cannot tell."""
+
+
+class Calibration(Entry):
+    entry_type: ClassVar[str] = "run.calibrated"
+
+    weak_gate: bool
+    grades: tuple[Grade, ...]
 
 
 class Conflicted(Entry):

@@ -5,7 +5,11 @@ import textwrap
 from tiltyard.attempts.refereeing import BaselineJob
 from tiltyard.errors import UsageError
 from tiltyard.records.evidence import Baseline
+from tiltyard.records.judging import Approval
+from tiltyard.records.runs import Decision
+from tiltyard.runs.calibration import calibrate
 from tiltyard.runs.deciding.decision import decide
+from tiltyard.runs.entries import Wave
 from tiltyard.runs.routes import start_next_wave
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
@@ -19,15 +23,26 @@ async def drive(session: Session) -> Run:
         return run
     if run.latest(Baseline) is None:
         await record_baseline(session)
-    if not (run.baseline.cannot_run or run.baseline.invalid):
-        if run.plan.tests_first and run.plan.tests_patch_id is None:
-            session.record(await propose_tests(session))
-            return run
-        await finish_pending(session)
-        while not run.pending and start_next_wave(session):
-            await finish_pending(session)
-    session.record(await decide(session))
+    if run.baseline.cannot_run or run.baseline.invalid:
+        session.record(await decide(session))
+    elif run.plan.tests_first and run.plan.tests_patch_id is None:
+        session.record(await propose_tests(session))
+    else:
+        session.record(await _attempt_and_decide(session))
     return run
+
+
+async def _attempt_and_decide(session: Session) -> Decision:
+    while True:
+        await finish_pending(session)
+        while not session.run.pending and await start_next_wave(session):
+            await finish_pending(session)
+        await calibrate(session)
+        decision = await decide(session)
+        # A judge that does not approve leaves the patch short of proof, which another worker may yet give.
+        was_judged = decision.needs == "approval" and session.run.latest(Approval, since=Wave)
+        if not was_judged or session.run.pending or not await start_next_wave(session):
+            return decision
 
 
 async def record_baseline(session: Session) -> None:

@@ -22,7 +22,9 @@ def next_command(run: Run) -> str:
     if ruling.needs == "choice":
         return f"tiltyard answer {run_id} 1   (or another camp's number, or what you want in words)"
     if ruling.verdict in ("ask", "split"):
-        return f"tiltyard answer {run_id} " + ("yes" if ruling.needs in ("approval", "tests") else '"..."')
+        return f"tiltyard answer {run_id} " + (
+            "yes" if ruling.needs in ("approval", "tests", "outdated") else '"..."'
+        )
     if ruling.verdict == "rerun":
         return f"tiltyard resume {run_id} --retry"
     return _after_rejection(run)

@@ -33,12 +33,15 @@ def _rules(run: Run, ledger: Ledger, *, with_logs: bool) -> Iterator[str]:
         places = {gate.cwd: "" if gate.cwd == "." else f"  (in {gate.cwd})" for gate in rules.gates}
         commands = "\n".join(f"    {gate.command}{places[gate.cwd]}" for gate in contract.visible_gates)
         yield f"Edit the files here. These commands must pass on a fresh copy of your work:\n{commands}"
-    lines = ["Existing tests and test settings must keep passing as they are; new tests are welcome."]
+    lines = ["Existing tests and test settings must keep passing as they are."]
     if bench := contract.bench:
         commands = ", ".join(f"`{command}`" for command in bench.benchmark.workloads)
         lines.append(f"The referee will measure {commands}, which must be {bench.require.replace('-', ' ')}.")
-    if run.baseline.weak and not contract.frozen_tests and not contract.wants_speed:
+    if run.weak_gate:
         lines.append("No test shows the need for this change yet, so add one that fails without it.")
+    elif not contract.wants_speed:
+        lines.append("Add tests of your own that fail without your change.")
+    lines.append("Put new tests with the project's others, and delete any scripts that you wrote to explore.")
     for label, values in (
         (
             "These new tests say what is wanted. Make them pass, and leave them as they are",

@@ -6,13 +6,19 @@ from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
 from tiltyard.errors import UsageError
 from tiltyard.records.runs import RunReopened
 from tiltyard.runs.deciding.decision import decide
-from tiltyard.runs.planning.contracts import check_rules
+from tiltyard.runs.planning.contracts import check_rules, checked_level
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
 from tiltyard.runs.waves import gather_limited
 
 
-async def recheck(session: Session, *, allow: Sequence[str] = (), known_failures: Sequence[str] = ()) -> Run:
+async def recheck(
+    session: Session,
+    *,
+    allow: Sequence[str] = (),
+    known_failures: Sequence[str] = (),
+    require: str | None = None,
+) -> Run:
     run, plan = session.run, session.run.plan
     run.refuse_unless_task()
     if run.ruling is None:
@@ -20,7 +26,12 @@ async def recheck(session: Session, *, allow: Sequence[str] = (), known_failures
         raise UsageError("unfinished", f"The run {run.run_id} is unfinished.", fix)
     rules = plan.contract.rules
     amended = {"allow": (*rules.allow, *allow), "known_failures": (*rules.known_failures, *known_failures)}
-    contract = plan.contract.model_copy(update={"rules": rules.model_copy(update=amended)})
+    contract = plan.contract.model_copy(
+        update={
+            "rules": rules.model_copy(update=amended),
+            "require": checked_level(require) or plan.contract.require,
+        }
+    )
     check_rules(contract.rules)
     baseline, files = run.baseline, {}
     if known_failures:

@@ -9,10 +9,12 @@ from tiltyard.records.base import printable
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import Decision, RunReopened
 from tiltyard.runs.deciding.camps import chosen_attempt
+from tiltyard.runs.deciding.decision import with_proof
 from tiltyard.runs.entries import Reply
 from tiltyard.runs.loop import drive, record_baseline
 from tiltyard.runs.planning.plan import check_budget
 from tiltyard.runs.prompts import compose_prompt
+from tiltyard.runs.rechecking import recheck
 from tiltyard.runs.session import Order, Session, current_person
 from tiltyard.runs.state import Run
 from tiltyard.runs.tests_first import freeze_tests
@@ -40,12 +42,16 @@ async def answer(session: Session, text: str, *, attempt: str | None = None) -> 
         fix = f"See where it stands with `tiltyard show {run.run_id}`; `revise` asks for a change."
         raise UsageError("no_question", f"The run {run.run_id} has no open question.", fix)
     concerned = [run.attempt(name) for name in ([attempt] if attempt else ruling.about)]
-    if ruling.needs in ("approval", "review", "tests", "choice") and _NO.fullmatch(text.strip()):
-        session.record(Decision(verdict="reject", reason=f"{_person(run)} turned it down."))
+    turned_down = (concerned[0].attempt_id,) if ruling.needs == "approval" else ()
+    if ruling.needs in ("approval", "review", "tests", "choice", "outdated") and _NO.fullmatch(text.strip()):
+        refusal = Decision(verdict="reject", reason=f"{_person(run)} turned it down.", about=turned_down)
+        session.record(with_proof(session, refusal))
     elif ruling.needs == "approval" and _YES.fullmatch(text.strip()):
-        session.record(approval(run, concerned[0]))
+        session.record(with_proof(session, approval(run, concerned[0])))
     elif ruling.needs == "choice" and (chosen := chosen_attempt(run, text, attempt)):
-        session.record(approval(run, chosen))
+        session.record(with_proof(session, approval(run, chosen)))
+    elif ruling.needs == "outdated" and _YES.fullmatch(text.strip()):
+        await recheck(session, known_failures=ruling.outdated)
     elif ruling.needs == "tests" and _YES.fullmatch(text.strip()):
         freeze_tests(session)
     elif ruling.needs == "tests":
@@ -83,7 +89,9 @@ def approval(run: Run, attempt: Attempt) -> Decision:
         fix = "Choose an attempt that passed."
         raise UsageError("not_passed", f"{attempt.attempt_id} is {attempt.status}: {attempt.reason}.", fix)
     reason = f"{attempt.worker} {attempt.reason}, and {_person(run)} approved it."
-    return Decision(verdict="admit", winner_attempt_id=attempt.attempt_id, reason=reason)
+    return Decision(
+        verdict="admit", winner_attempt_id=attempt.attempt_id, reason=reason, approved_by=_person(run)
+    )
 
 
 def open_round(session: Session, reply: Reply, earlier: Sequence[Attempt], reason: str) -> None:

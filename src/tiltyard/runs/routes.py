@@ -1,23 +1,32 @@
 """Who goes next on a run."""
 
 import itertools
-import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from tiltyard.routing.dispatch import Dispatcher, Route
+from tiltyard.records.evidence import Attempt, Findings
+from tiltyard.records.judging import Approval
+from tiltyard.records.proof import LEVELS
+from tiltyard.routing.dispatch import Leader, Route
+from tiltyard.runs.deciding.shortlist import by_evidence, passing
 from tiltyard.runs.entries import Reply, RouteEnded, Wave
+from tiltyard.runs.learning.consulting import dispatcher
 from tiltyard.runs.learning.reverts import notice_reverts
+from tiltyard.runs.opinions import gather_opinions
 from tiltyard.runs.prompts import compose_prompt
 from tiltyard.runs.session import Order, Session
+from tiltyard.runs.state import Run
 
 
-def start_next_wave(session: Session) -> bool:
+async def start_next_wave(session: Session) -> bool:
     """False when no further attempt is called for."""
     run = session.run
     if any(attempt.status == "asked" for attempt in run.round) or session.journal.refusal():
         return False
     if _rerun_lost(session) or _continue_stopped(session):
         return True
+    await gather_opinions(session)
     route = _as_asked(session) if run.plan.tournament else _routed(session)
     if route.workers:
         prompt = compose_prompt(run, session.ledger)
@@ -73,29 +82,45 @@ def _as_asked(session: Session) -> Route:
 
 
 def _routed(session: Session) -> Route:
-    run, plan, now = session.run, session.run.plan, time.time()
-    has_passed = any(attempt.status == "passed" for attempt in run.round)
-    if has_passed and run.entries(Reply):
+    run = session.run
+    contenders = passing(run)
+    if run.latest(Reply) and contenders:
         # A person has steered this round, so it needs no panel.
         return Route(workers=(), reason="")
     if not run.attempts and run.started.parent_id is None:
         notice_reverts(session.ledger, Path(run.started.repo))
-    began = next(event.at for event in reversed(run.events) if event.holds(Reply) or event is run.events[0])
-    return Dispatcher(
-        task=plan.task,
-        profile=plan.profile.model_copy(update={"kind": run.kind}),
-        settings=plan.routing,
-        experience=session.venue.memory.recall(),
-        list_prices={worker.name: plan.list_prices.get(worker.name) for worker in plan.workers},
-        versions={worker.name: worker.version for worker in plan.workers},
-        repo=run.started.repo,
-        now=now,
-        weak_gate=plan.contract.base is not None
-        and run.baseline.weak
-        and not plan.contract.frozen_tests
-        and not plan.contract.wants_speed,
-        attempts=run.round,
-        has_had_panel=any(wave.purpose == "panel" for wave in run.entries(Wave)),
-        dollars_left=session.journal.dollars_left,
-        seconds_left=plan.deadline and began + plan.deadline - now,
-    ).route()
+    # A patch that changes no code must not end the search for one that does.
+    attempts = [
+        _as_failed(each) if each.status == "passed" and run.is_hollow(each) else each for each in run.round
+    ]
+    leader = _leader(run, [each for each in contenders if not run.is_hollow(each)])
+    return replace(dispatcher(session), attempts=attempts, leader=leader).route()
+
+
+def _as_failed(attempt: Attempt) -> Attempt:
+    return attempt.model_copy(update={"findings": Findings(status="failed", reason="changed no code")})
+
+
+def _leader(run: Run, contenders: Sequence[Attempt]) -> Leader | None:
+    if not contenders or run.plan.contract.base is None:
+        return None
+    best = max(
+        by_evidence(run, contenders, {}).attempts, key=lambda each: LEVELS.index(run.proof_of(each).level)
+    )
+    may_be_approved = (
+        run.plan.judge.spec
+        and run.plan.contract.required == "judged"
+        and not run.latest(Approval, since=Wave)
+    )
+    failures = {
+        (opinion.attempt_id, opinion.rival_id)
+        for attempt in contenders
+        for opinion in run.opinions_of(attempt)
+        if opinion.tests and opinion.tests.check == "fail"
+    }
+    return Leader(
+        worker=best.worker,
+        level=run.proof_of(best).level,
+        is_short=run.is_unproven(best) and not may_be_approved,
+        is_disputed=any((rival, attempt) in failures for attempt, rival in failures),
+    )

@@ -1,6 +1,7 @@
 """A run as its events tell it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Self, cast
 
 from tiltyard.errors import Exit, UsageError
@@ -10,11 +11,15 @@ from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Entry
 from tiltyard.records.evidence import Attempt, Baseline
 from tiltyard.records.judging import Approval, Ranked
-from tiltyard.records.panels import Panel
+from tiltyard.records.panels import Opinion, Opinions, Panel
+from tiltyard.records.proof import Level, Proof, Reviews, reaches
 from tiltyard.records.runs import EXIT_CODES, Decision, RunReopened, RunStarted, Verdict
 from tiltyard.records.usage import Usage, total_usage
+from tiltyard.referee.proof import Exhibits, explain, prove, with_chance
 from tiltyard.routing.lessons import Relabelled
 from tiltyard.runs.entries import ProposedTests, Reply, RunPlan, Start, Wave
+
+_SAID_ELSEWHERE = {"verdict", "winner_attempt_id", "proof", "scoring"}
 
 
 class Run:
@@ -134,12 +139,62 @@ class Run:
             fix = "Its contract is frozen: start a new run with what should change."
             raise UsageError("wrong_mode", f"{self.run_id} is a run of `{mode}`, not a single task.", fix)
 
+    @property
+    def weak_gate(self) -> bool:
+        return self.plan.contract.is_weak(self.baseline)
+
+    @property
+    def proof(self) -> Proof | None:
+        """The winner's."""
+        if not (ruling := self.ruling) or not ruling.winner_attempt_id:
+            return None
+        return ruling.proof or self.proof_with_chance(self.attempt(ruling.winner_attempt_id), {})
+
+    def proof_of(self, attempt: Attempt) -> Proof:
+        name, findings = attempt.attempt_id, attempt.findings
+        if findings.fixes is None and self.plan.contract.base and not self.weak_gate:
+            # Older ledgers do not say what was fixed.
+            findings = findings.model_copy(update={"fixes": ("what failed on the base",)})
+        approvals = [each for each in self.entries(Approval) if each.attempt_id == name]
+        exhibits = Exhibits(findings, self.opinions_of(attempt), approvals[-1] if approvals else None)
+        proof = prove(exhibits)
+        for decision in (each for each in self.entries(Decision) if each.winner_attempt_id == name):
+            # Nor do they name who approved, but only a person could admit a patch with no proof.
+            is_unnamed = decision.proof is None and proof.level == "none" and self.plan.contract.base
+            if person := decision.approved_by or (is_unnamed and "a person"):
+                proof = prove(replace(exhibits, approved_by=person))
+        return proof
+
+    def proof_with_chance(self, attempt: Attempt, reviews: Mapping[Level, Reviews]) -> Proof:
+        """No chance has been measured for a text."""
+        proof = self.proof_of(attempt)
+        return with_chance(proof, reviews.get(proof.level, Reviews())) if self.plan.contract.base else proof
+
+    def opinions_of(self, attempt: Attempt) -> list[Opinion]:
+        newest = {
+            each.rival_id: each
+            for entry in self.entries(Opinions)
+            for each in entry.opinions
+            if each.attempt_id == attempt.attempt_id
+        }
+        return list(newest.values())
+
     def is_unproven(self, attempt: Attempt) -> bool:
-        """Under a weak gate, passing means nothing unless tests that were added made the gate strong."""
-        contract = self.plan.contract
-        is_faster = (found := attempt.findings.measurement) and found.verdict == "improved"
-        is_proven = contract.frozen_tests or attempt.findings.proving_tests or is_faster
-        return contract.base is not None and self.baseline.weak and not is_proven
+        """Its proof is short of what the contract requires."""
+        return not reaches(self.proof_of(attempt).level, self.plan.contract.required)
+
+    def is_hollow(self, attempt: Attempt) -> bool:
+        """It changes no code, and nothing shows that the task needs none."""
+        findings = attempt.findings
+        return self.plan.goal.needs_code and not (findings.changes_code or findings.proving_tests)
+
+    @property
+    def scoring(self) -> tuple[str, ...]:
+        """The attempts that count as having done the task."""
+        passed = (each for each in self.attempts if each.status == "passed")
+        return tuple(
+            each.attempt_id for each in passed if not (self.is_hollow(each) or self.is_unproven(each))
+        )
 
     def attempt(self, reference: str) -> Attempt:
         """By id, or a worker's newest by its name."""
@@ -152,14 +207,16 @@ class Run:
         raise UsageError("unknown_attempt", f"The run {self.run_id} has no attempt {reference!r}.", fix)
 
     def to_json(self) -> dict[str, Any]:
-        ruling = self.ruling
+        ruling, proof = self.ruling, self.proof
         return {
             "run_id": self.run_id,
             "decision": self.decision,
             "winner": self.winner,
             "winner_attempt_id": self.winner_attempt_id,
-            "attempts": [attempt_json(attempt) for attempt in self.attempts],
-            **(ruling.model_dump(mode="json", exclude={"verdict", "winner_attempt_id"}) if ruling else {}),
+            "attempts": [self.attempt_json(attempt) for attempt in self.attempts],
+            **(ruling.model_dump(mode="json", exclude=_SAID_ELSEWHERE) if ruling else {}),
+            "proof": proof and {**proof.model_dump(mode="json"), "explanation": " ".join(explain(proof))},
+            "require": self.plan.contract.required,
             **self._judging_json(),
             "task": self.started.task,
             "kind": self.kind,
@@ -168,6 +225,11 @@ class Run:
             "contract": self.plan.contract.hash,
             "base": {"weak_gate": self.baseline.weak, "notes": list(self.baseline.notes)},
         }
+
+    def attempt_json(self, attempt: Attempt) -> dict[str, Any]:
+        proof = self.proof_of(attempt).model_dump(mode="json")
+        level = proof["level"] if attempt.status == "passed" else None
+        return {**attempt_json(attempt), "level": level, "evidence": proof["steps"]}
 
     def _judging_json(self) -> dict[str, Any]:
         brief: dict[str, Any] = {
@@ -191,7 +253,7 @@ class Run:
 def attempt_json(attempt: Attempt) -> dict[str, Any]:
     shown = {"attempt_id", "worker", "seconds", "usage", "confinement", "question", "follow_ups", "warnings"}
     return {
-        **attempt.model_dump(mode="json", include=shown),
+        **attempt.model_dump(mode="json", include={*shown, "scratch", "maybe_scratch"}),
         "cost_usd": attempt.cost_usd,
         **attempt.findings.model_dump(mode="json"),
     }

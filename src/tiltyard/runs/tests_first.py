@@ -71,6 +71,7 @@ async def _write_tests(session: Session, worker: WorkerSpec) -> ProposedTests:
         worker=worker,
         prompt="\n\n".join((_BRIEF, plan.task, f"They will be run with:\n{gates}", *wishes)),
         contract=plan.contract,
+        goal=plan.goal,
         baseline=run.baseline,
         models=plan.models,
         start_patch=session.ledger.artifact(earlier[-1].output_id or "") if earlier else b"",

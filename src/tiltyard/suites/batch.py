@@ -32,7 +32,7 @@ from tiltyard.runs.session import Session, Venue, create_run, current_person, op
 from tiltyard.runs.slots import Slots
 from tiltyard.runs.state import Run
 from tiltyard.runs.waves import gather_limited
-from tiltyard.suites.task_contracts import task_contract
+from tiltyard.suites.task_contracts import live_contract, task_contract
 from tiltyard.suites.tasks import SuiteTask
 
 _TASKS = TypeAdapter(list[SuiteTask])
@@ -222,13 +222,15 @@ class _Runner:
     def _plan_for(self, task: SuiteTask) -> RunPlan:
         template = self._plan.template
         entrants = entrants_for(task, self._project, template, self._plan.kind)
+        contract = task_contract(self._project, template.contract, task)
         return template.model_copy(
             update={
                 "task": task.task,
                 "kind": entrants.profile.kind,
                 "profile": entrants.profile,
                 "workers": entrants.workers,
-                "contract": task_contract(self._project, template.contract, task),
+                "contract": contract,
+                "live": live_contract(template.contract, task, contract),
                 "budget_usd": None,
                 "concurrency": max(1, template.concurrency // len(self._tasks)),
                 "warnings": (),

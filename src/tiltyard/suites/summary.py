@@ -2,17 +2,21 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any
 
 from sqlalchemy import Row, select
 
+from tiltyard.ledger.events import Event
 from tiltyard.ledger.run_index import children, spent_under
-from tiltyard.ledger.schema import attempts, runs
+from tiltyard.ledger.schema import attempts, events, runs
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
-from tiltyard.records.runs import Verdict
+from tiltyard.records.proof import LEVELS, Level
+from tiltyard.records.runs import Decision, Verdict
+from tiltyard.records.usage import dollars
+from tiltyard.runs.entries import Calibration, Grade
 from tiltyard.runs.state import Run
 from tiltyard.stats.proportions import wilson_interval
 from tiltyard.suites.batch import BatchPlan, child_id
@@ -22,13 +26,39 @@ class WorkerScore(Record):
     worker: str
     attempts: int
     passed: int
+    """With proof enough to be admitted. Where a task has hidden tests, those decide."""
+    unproved: int
+    """Attempts that passed the gates with too little proof. They are among the undecided."""
     undecided: int
-    """Attempts that asked, need review or were invalid. They are left out of the rate."""
+    """Those, and attempts that asked, need review or were invalid. They are left out of the rate."""
+    graded: int
+    """Attempts that were graded both by hidden tests and as a live run would see them."""
+    passed_live: int
+    wrong_live: int
+    """Of those that a live run would have passed, the ones that hidden tests found wrong."""
     rate: float | None
     interval: tuple[float, float] | None
     cost_usd: float | None
     usd_per_pass: float | None
     median_seconds: float
+
+
+class LevelScore(Record):
+    """How often the attempts that a live run would have passed at this level were right."""
+
+    level: Level
+    attempts: int
+    right: int
+    interval: tuple[float, float]
+
+
+class Difference(Record):
+    """The best worker against another, on the tasks that both decided."""
+
+    worker: str
+    wins: int
+    losses: int
+    is_noise: bool
 
 
 class TaskResult(Record):
@@ -53,7 +83,23 @@ class BatchSummary(Record):
     known_cost_usd: float
     workers: tuple[WorkerScore, ...]
     """Best first."""
+    differences: tuple[Difference, ...]
+    """Empty unless every worker had every task."""
+    levels: tuple[LevelScore, ...]
     tasks: tuple[TaskResult, ...]
+
+    @property
+    def conclusion(self) -> str:
+        if not (self.every_worker and self.workers and (best := self.workers[0]).passed):
+            return ""
+        sentences = [f"{best.worker} did the most tasks, at {dollars(best.usd_per_pass)} each."]
+        for each in self.differences:
+            finding = "is within noise" if each.is_noise else "is more than noise"
+            sentences.append(
+                f"Its lead over {each.worker} {finding}: it alone did {each.wins:,}, "
+                f"and {each.worker} alone {each.losses:,}."
+            )
+        return " ".join(sentences)
 
 
 def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
@@ -85,7 +131,10 @@ def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
                 statuses={each.worker: each.status for each in made},
             )
         )
-    scores = [_score(worker, made) for worker, made in by_worker.items()]
+    scoring, grades = _stored_under(ledger, batch_id)
+    done = {worker: _done(made, scoring) for worker, made in by_worker.items()}
+    scores = sorted((_score(made, done[worker], grades) for worker, made in by_worker.items()), key=_standing)
+    rivals = scores[1:] if plan.template.tournament else []
     return BatchSummary(
         run_id=batch_id,
         title=batch.started.task,
@@ -95,28 +144,92 @@ def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
         every_worker=plan.template.tournament,
         decisions=Counter(task.decision or "unfinished" for task in tasks),
         known_cost_usd=spent_under(ledger, batch_id),
-        workers=tuple(sorted(scores, key=_standing)),
+        workers=tuple(scores),
+        differences=tuple(
+            _difference(done[scores[0].worker], each.worker, done[each.worker], len(rivals))
+            for each in rivals
+        ),
+        levels=tuple(_level_scores(grades)),
         tasks=tuple(tasks),
     )
 
 
 def _standing(score: WorkerScore) -> tuple[float, float, str]:
-    """An unknown price is not the lowest."""
-    return -(score.rate or 0), math.inf if score.usd_per_pass is None else score.usd_per_pass, score.worker
+    """Unproved passes lower a standing, though not the rate. An unknown price is not the lowest."""
+    tried = score.attempts - score.undecided + score.unproved
+    return (
+        -score.passed / max(tried, 1),
+        math.inf if score.usd_per_pass is None else score.usd_per_pass,
+        score.worker,
+    )
 
 
-def _score(worker: str, made: Sequence[Row[Any]]) -> WorkerScore:
-    statuses, costs = Counter(each.status for each in made), [each.cost_usd for each in made]
-    passed, valid = statuses["passed"], statuses["passed"] + statuses["failed"] + statuses["disqualified"]
+def _stored_under(ledger: Ledger, batch_id: str) -> tuple[dict[str, tuple[str, ...]], list[Grade]]:
+    """By run, the attempts that scored; and every grade. One query, since a batch can hold many thousands."""
+    wanted = events.c.type.in_((Decision.entry_type, Calibration.entry_type))
+    query = (
+        select(events)
+        .join(runs, runs.c.run_id == events.c.stream)
+        .where(runs.c.parent_id == batch_id, wanted)
+    )
+    scoring, grades = {}, {}
+    for row in ledger.database.read(
+        lambda connection: connection.execute(query.order_by(events.c.seq)).all()
+    ):
+        if (event := Event(*row)).holds(Calibration):
+            grades[event.stream] = event.entry(Calibration).grades
+        elif (stored := event.entry(Decision).scoring) is not None:
+            scoring[event.stream] = stored
+        else:
+            scoring[event.stream] = Run.load(ledger, event.stream).scoring
+    return scoring, [grade for each in grades.values() for grade in each if grade.right is not None]
+
+
+def _done(made: Sequence[Row[Any]], scoring: Mapping[str, Sequence[str]]) -> dict[tuple[str, str], bool]:
+    """Whether each decided attempt did its task."""
+    return {
+        (each.run_id, each.attempt_id): each.status == "passed"
+        for each in made
+        if each.status in ("failed", "disqualified") or each.attempt_id in scoring.get(each.run_id, ())
+    }
+
+
+def _score(
+    made: Sequence[Row[Any]], done: Mapping[tuple[str, str], bool], grades: Sequence[Grade]
+) -> WorkerScore:
+    worker, costs = made[0].worker, [each.cost_usd for each in made]
+    passed, valid, own = sum(done.values()), len(done), [each for each in grades if each.worker == worker]
     cost = None if None in costs else sum(costs)
     return WorkerScore(
         worker=worker,
         attempts=len(made),
         passed=passed,
+        unproved=sum(each.status == "passed" for each in made) - passed,
         undecided=len(made) - valid,
+        graded=len(own),
+        passed_live=sum(each.level is not None for each in own),
+        wrong_live=sum(each.level is not None and not each.right for each in own),
         rate=passed / valid if valid else None,
         interval=wilson_interval(passed, valid) if valid else None,
         cost_usd=cost,
         usd_per_pass=cost / passed if cost is not None and passed else None,
         median_seconds=median(each.seconds for each in made),
     )
+
+
+def _difference(
+    best: Mapping[tuple[str, str], bool], worker: str, other: Mapping[tuple[str, str], bool], rivals: int
+) -> Difference:
+    """An exact sign test at 5%, shared among the rivals."""
+    ours, theirs = ({run_id: is_done for (run_id, _), is_done in side.items()} for side in (best, other))
+    leads = Counter(ours[run_id] - theirs[run_id] for run_id in ours.keys() & theirs.keys())
+    wins, losses = leads[1], leads[-1]
+    by_luck = 2 * sum(math.comb(wins + losses, few) for few in range(losses + 1)) / 2 ** (wins + losses)
+    return Difference(worker=worker, wins=wins, losses=losses, is_noise=by_luck > 0.05 / rivals)
+
+
+def _level_scores(grades: Sequence[Grade]) -> Iterator[LevelScore]:
+    for level in reversed(LEVELS):
+        if found := [bool(each.right) for each in grades if each.level == level]:
+            right, total = sum(found), len(found)
+            yield LevelScore(level=level, attempts=total, right=right, interval=wilson_interval(right, total))

@@ -41,6 +41,15 @@ def task_contract(
     return template.model_copy(update={"base": base, "rules": rules, "hidden_files": hidden_files})
 
 
+def live_contract(template: Contract, task: SuiteTask, contract: Contract) -> Contract | None:
+    """The task as a live run would have it, with no hidden gate. None if that is what it is already."""
+    if contract.base is None or contract.visible_gates == contract.rules.gates:
+        return None
+    gates = tuple(Gate(command=command, cwd=task.cwd) for command in task.gates) or template.visible_gates
+    rules = contract.rules.model_copy(update={"gates": gates})
+    return contract.model_copy(update={"rules": rules, "hidden_files": ()})
+
+
 def _as_solved(before: Snapshot, solved: Snapshot, path: str, how: Literal["whole", "tests"]) -> HiddenFile:
     git = Git.private(Path(solved.store))
     found, earlier = (

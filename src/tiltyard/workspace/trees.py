@@ -111,6 +111,9 @@ class Trees:
         """Empty where there is no such file. `write_text` gives back the very bytes."""
         return (self.read(tree, path) or b"").decode(errors="surrogateescape")
 
+    def blob_text(self, blob: str) -> str:
+        return self.git.run("cat-file", "blob", blob).decode(errors="surrogateescape")
+
     def write_text(self, text: str) -> str:
         return self.write(text.encode(errors="surrogateescape"))
 

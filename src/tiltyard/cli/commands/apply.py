@@ -24,6 +24,7 @@ def apply(
     rebase: Annotated[
         bool, typer.Option("--rebase", help="Start a task that redoes it on today's files.")
     ] = False,
+    with_scratch: flags.WithScratchOption = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
@@ -39,7 +40,7 @@ def apply(
             start_run(
                 rebase_plan(named.run, named.ledger, named.home, attempt), named.home, ledger, as_json=as_json
             )
-        how = Delivery(commit=commit, branch=branch, confirm=preview)
+        how = Delivery(commit=commit, branch=branch, confirm=preview, with_scratch=with_scratch)
         applied = named.drive(partial(apply_run, project=named.home, attempt=attempt, how=how), live=False)
     if as_json:
         details = applied.model_dump(mode="json") if applied else {"paths": []}

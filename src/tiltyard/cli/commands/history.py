@@ -47,7 +47,6 @@ def show(
     """Show a run: its attempts, the decision, and why."""
     from tiltyard.cli.sessions import named_run
     from tiltyard.cli.views.run import show_attempt
-    from tiltyard.runs.state import attempt_json
 
     with named_run(run, ledger) as named:
         if attempt is None:
@@ -59,9 +58,9 @@ def show(
                 "log": text(found.log_id),
                 "gate_logs": [text(gate.log_id) for gate in found.findings.gates],
             }
-            print_json({**attempt_json(found), "prompt": text(found.prompt_id), **logs})
+            print_json({**named.run.attempt_json(found), "prompt": text(found.prompt_id), **logs})
         else:
-            show_attempt(found, named.ledger)
+            show_attempt(named.run, found, named.ledger)
             say_next(f"tiltyard diff {named.row.run_id} --attempt {found.attempt_id}")
 
 
@@ -69,6 +68,7 @@ def show(
 def diff(
     run: flags.RunArgument = "last",
     attempt: flags.AttemptOption = None,
+    with_scratch: flags.WithScratchOption = False,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -83,7 +83,8 @@ def diff(
             fix = f"Name an attempt with --attempt; `tiltyard show {state.run_id}` lists them."
             raise UsageError("no_winner", f"The run {state.run_id} has no winner.", fix)
         found = state.attempt(reference)
-        output = named.ledger.artifact(found.output_id) if found.output_id else b""
+        patch_id = found.patch_id(with_scratch=with_scratch)
+        output = named.ledger.artifact(patch_id) if patch_id else b""
     text = output.decode(errors="replace")
     if as_json:
         print_json(

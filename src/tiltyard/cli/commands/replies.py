@@ -63,6 +63,7 @@ def recheck(
     run: flags.RunArgument,
     allow: flags.AllowOption = None,
     known_failures: flags.KnownFailureOption = None,
+    require: flags.RequireOption = None,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -71,5 +72,7 @@ def recheck(
     from tiltyard.runs import rechecking
 
     with named_run(run, ledger) as named:
-        step = partial(rechecking.recheck, allow=allow or (), known_failures=known_failures or ())
+        step = partial(
+            rechecking.recheck, allow=allow or (), known_failures=known_failures or (), require=require
+        )
         conclude(named.drive(step), named.ledger, as_json)

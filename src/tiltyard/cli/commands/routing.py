@@ -24,6 +24,8 @@ def route(
     exclude: flags.ExcludeOption = None,
     deadline: flags.DeadlineOption = None,
     worth: flags.WorthOption = None,
+    wrong_cost: flags.WrongCostOption = None,
+    require: flags.RequireOption = None,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -40,6 +42,8 @@ def route(
         risk=risk,
         deadline=deadline,
         worth=worth,
+        wrong_cost=wrong_cost,
+        require=require,
         needs=needs or (),
         pin=pin or (),
         exclude=exclude or (),
@@ -54,6 +58,7 @@ def route(
 def policy(
     workers: flags.WorkerOption = None,
     worth: flags.WorthOption = None,
+    wrong_cost: flags.WrongCostOption = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write it, as JSON.")] = None,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
@@ -68,7 +73,9 @@ def policy(
 
     project = Project.find()
     with Ledger.of(project, ledger) as opened:
-        found = current_policy(project, opened, RunOptions(workers=workers or (), worth=worth))
+        found = current_policy(
+            project, opened, RunOptions(workers=workers or (), worth=worth, wrong_cost=wrong_cost)
+        )
     if output:
         write_file(output, found.model_dump_json(indent=2) + "\n")
     print_json(found.model_dump(mode="json")) if as_json else show_policy(found)
@@ -117,7 +124,7 @@ def feedback(
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Tell the router what you made of a run. `apply` already counts as acceptance."""
+    """Tell the router what you made of a run. A bare `apply` is only a hint that it was right."""
     from tiltyard.cli.sessions import named_run
     from tiltyard.runs.entries import Review
     from tiltyard.runs.learning.feedback import give_feedback

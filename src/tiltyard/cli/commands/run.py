@@ -35,6 +35,8 @@ def run(
     exclude: flags.ExcludeOption = None,
     deadline: flags.DeadlineOption = None,
     worth: flags.WorthOption = None,
+    wrong_cost: flags.WrongCostOption = None,
+    require: flags.RequireOption = None,
     text: Annotated[bool, typer.Option("--text", help="The task ends in an answer, not a patch.")] = False,
     judge: Annotated[
         str | None, typer.Option(metavar="SPEC", help="Who ranks the attempts that pass.")
@@ -74,6 +76,8 @@ def run(
         exclude=exclude or (),
         deadline=deadline,
         worth=worth,
+        wrong_cost=wrong_cost,
+        require=require,
         text=text,
         judge=judge,
         rubric=rubric,

@@ -72,6 +72,8 @@ def batch(
     ] = False,
     kind: flags.KindOption = None,
     worth: flags.WorthOption = None,
+    wrong_cost: flags.WrongCostOption = None,
+    require: flags.RequireOption = None,
     text: Annotated[bool, typer.Option("--text", help="The tasks end in answers, not patches.")] = False,
     judge: Annotated[
         str | None, typer.Option(metavar="SPEC", help="Who ranks the attempts that pass.")
@@ -84,5 +86,14 @@ def batch(
     """Run a file of tasks, and see which worker is best on this repository and at what price."""
     from tiltyard.cli.modes.batch import start
 
-    options = replace(options, tournament=every_worker, kind=kind, worth=worth, text=text, judge=judge)
+    options = replace(
+        options,
+        tournament=every_worker,
+        kind=kind,
+        worth=worth,
+        wrong_cost=wrong_cost,
+        require=require,
+        text=text,
+        judge=judge,
+    )
     start(file, options, ledger, as_json=as_json, dry_run=dry_run, confirm=not yes)

@@ -4,7 +4,7 @@ from tiltyard.cli.output import console, new_table, plain, say, say_next, warn
 from tiltyard.records.usage import dollars
 from tiltyard.records.words import counted
 from tiltyard.suites.estimate import Estimate
-from tiltyard.suites.summary import BatchSummary, WorkerScore
+from tiltyard.suites.summary import BatchSummary
 
 
 def describe_estimate(estimate: Estimate) -> str:
@@ -23,13 +23,17 @@ def show_batch(summary: BatchSummary) -> None:
         table.add_row(
             plain(score.worker),
             f"{score.passed:,} of {score.attempts - score.undecided:,}",
-            _rate(score),
+            _share(score.rate, score.interval),
             f"{score.undecided:,}",
             dollars(score.cost_usd),
             dollars(score.usd_per_pass) if score.passed else "-",
             f"{score.median_seconds:.1f} s",
         )
     console().print(table)
+    if unproved := sum(score.unproved for score in summary.workers):
+        say(f"Undecided, since they passed the gates with too little proof: {counted(unproved, 'attempt')}.")
+    if summary.levels:
+        _show_calibration(summary)
     for warning in summary.warnings:
         warn(warning)
     say(
@@ -37,22 +41,27 @@ def show_batch(summary: BatchSummary) -> None:
         + ", ".join(f"{count:,} {name}" for name, count in summary.decisions.items())
         + "."
     )
-    if summary.every_worker and summary.workers and summary.workers[0].passed:
-        say(_best(summary.workers), "bold")
+    if summary.conclusion:
+        say(summary.conclusion, "bold")
     elif len(summary.workers) > 1 and not summary.every_worker:
         say("Routed workers get different tasks. For rates that compare, use --every-worker.", "dim")
     resuming = f"tiltyard resume {summary.run_id}" + (" --budget USD" if summary.decision else "")
     say_next("tiltyard policy" if summary.decision == "admit" else resuming)
 
 
-def _rate(score: WorkerScore) -> str:
-    return f"{score.rate:.0%} ({score.interval[0]:.0%} to {score.interval[1]:.0%})" if score.interval else "-"
+def _share(share: float | None, interval: tuple[float, float] | None) -> str:
+    return f"{share:.0%} ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "-"
 
 
-def _best(scores: tuple[WorkerScore, ...]) -> str:
-    best, *others = scores
-    text = f"{best.worker} passed most often, at {dollars(best.usd_per_pass)} a pass."
-    floor = best.interval[0] if best.interval else 0.0
-    if close := [each.worker for each in others if each.interval and each.interval[1] >= floor]:
-        text += f" These tasks are too few to set it apart from {', '.join(close)}."
-    return text
+def _show_calibration(summary: BatchSummary) -> None:
+    say("Hidden tests decided that. A live run, which has none, would have seen this:")
+    workers = new_table("worker", "passes the gates", "of those, wrong")
+    for score in summary.workers:
+        workers.add_row(
+            plain(score.worker), f"{score.passed_live:,} of {score.graded:,}", f"{score.wrong_live:,}"
+        )
+    levels = new_table("level of proof", "right", "share (95% interval)")
+    for each in summary.levels:
+        share = _share(each.right / each.attempts, each.interval)
+        levels.add_row(each.level, f"{each.right:,} of {each.attempts:,}", share)
+    console().print(workers, levels)

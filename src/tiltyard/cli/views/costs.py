@@ -2,6 +2,7 @@
 
 from tiltyard.cli.output import console, new_table, plain, say, say_next
 from tiltyard.records.usage import dollars
+from tiltyard.records.words import counted
 from tiltyard.runs.learning.costs import RESULTS, CostRow, Costs
 from tiltyard.runs.learning.saving import Saving
 
@@ -15,6 +16,8 @@ def show_costs(costs: Costs) -> None:
     console().print(table)
     total = costs.total
     say(f"Judging took {dollars(total.judging_usd)}, and exploration {dollars(total.exploration_usd)}.")
+    if total.reviewed:
+        say(f"Of the patches reviewed, {total.counts['right_patch']:,} of {total.reviewed:,} were right.")
     if total.unpriced_calls:
         say(f"Calls with an unknown cost: {total.unpriced_calls:,}.")
     if total.review_minutes:
@@ -33,7 +36,13 @@ def _saving(saving: Saving) -> str:
         f"Measured on {saving.holdout_tasks} holdout tasks" if saving.basis == "measured" else "An estimate"
     )
     change = f"{abs(saving.share_saved):.0%} {'less' if saving.share_saved >= 0 else 'more'}"
+    text = (
+        f"{basis}: routed tasks cost {change} than always using {saving.strongest}, before judging, and "
+        f"{saving.accepted_share:.0%} passed the gates against its {saving.strongest_accepted_share:.0%}."
+    )
+    if saving.right_share is None or saving.strongest_right_share is None:
+        return f"{text} How many were right is unknown until you give `tiltyard feedback`."
     return (
-        f"{basis}: routed tasks cost {change} than always using {saving.strongest}, and "
-        f"{saving.accepted_share:.0%} were admitted against its {saving.strongest_accepted_share:.0%}."
+        f"{text} Going by {counted(saving.reviewed, 'review')}, {saving.right_share:.0%} were right "
+        f"against its {saving.strongest_right_share:.0%}."
     )

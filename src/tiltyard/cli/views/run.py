@@ -6,10 +6,12 @@ from tiltyard.cli.views.patches import show_patch
 from tiltyard.cli.views.run_list import VERDICT_STYLES
 from tiltyard.ledger.journal import finished_calls
 from tiltyard.ledger.store import Ledger
-from tiltyard.records.evidence import Attempt, Status
+from tiltyard.records.evidence import Attempt, Check, Status
+from tiltyard.records.proof import Proof
 from tiltyard.records.runs import Decision
 from tiltyard.records.usage import Usage, dollars
 from tiltyard.records.words import listed
+from tiltyard.referee.proof import explain
 from tiltyard.runs.entries import Wave
 from tiltyard.runs.next_step import next_command
 from tiltyard.runs.state import Run
@@ -21,6 +23,11 @@ STATUS_MARKS: dict[Status, tuple[str, str]] = {
     "needs_review": ("?", "yellow"),
     "asked": ("?", "yellow"),
     "invalid": ("!", "magenta"),
+}
+_CHECK_MARKS: dict[Check, tuple[str, str]] = {
+    "pass": ("✓", "green"),
+    "fail": ("✗", "yellow"),
+    "invalid": ("-", "dim"),
 }
 _REASON_CHARACTERS = 400
 
@@ -47,9 +54,10 @@ def cost_of(usage: Usage) -> str:
     return dollars(usage.cost_usd) + (" notional" if usage.notional else "")
 
 
-def show_attempt(attempt: Attempt, ledger: Ledger) -> None:
+def show_attempt(run: Run, attempt: Attempt, ledger: Ledger) -> None:
     say(f"{attempt.attempt_id} {attempt.worker} ({attempt.worker_spec}): {attempt.status}", "bold")
     say(f"{attempt.reason}\nConfinement: {attempt.confinement}. Cost: {cost_of(attempt.usage)}.")
+    _show_steps(run.proof_of(attempt))
     sections = {"Prompt": ledger.text(attempt.prompt_id), "Worker's log": ledger.text(attempt.log_id)}
     for gate in attempt.findings.gates:
         sections[f"$ {gate.command} ({gate.tests_from}'s tests): {gate.reason}"] = ledger.text(gate.log_id)
@@ -75,25 +83,54 @@ def _show_attempts(run: Run) -> None:
             f"{attempt.seconds:.1f} s",
             cost_of(attempt.usage),
             f"+{added} -{removed}" if files else "",
-            plain(_evidence(attempt)),
+            plain(_evidence(run, attempt)),
         )
     for column in table.columns[:-1]:
         column.no_wrap = True
     console().print(table)
 
 
-def _evidence(attempt: Attempt) -> str:
+def _evidence(run: Run, attempt: Attempt) -> str:
     findings = attempt.findings
     flaky = [test for gate in findings.gates if gate.tests for test in gate.tests.flaky]
-    extras = {"proved by": findings.proving_tests, "flaky": flaky, "follow-up": attempt.follow_ups}
+    has_proof = attempt.status == "passed" and run.plan.contract.base
+    extras = {
+        "proof": [run.proof_of(attempt).level] if has_proof else [],
+        "proved by": findings.proving_tests,
+        "flaky": flaky,
+        "scratch": attempt.scratch,
+        "follow-up": attempt.follow_ups,
+    }
     notes = [f"{label}: {listed(items)}" for label, items in extras.items() if items]
     return "\n".join([attempt.reason[:_REASON_CHARACTERS], *notes])
+
+
+def _show_steps(proof: Proof) -> None:
+    for step in proof.steps:
+        mark, style = _CHECK_MARKS[step.check]
+        say(f"  {mark} {step.name}: {step.finding[:_REASON_CHARACTERS]}", style)
+
+
+def _show_proof(run: Run, attempt: Attempt) -> None:
+    proof = run.proof or run.proof_of(attempt)
+    verdict, *more = explain(proof)
+    say(verdict)
+    _show_steps(proof)
+    for sentence in more:
+        say(sentence, "dim")
+    if attempt.scratch:
+        say(f"Left out as scratch: {listed(attempt.scratch, 300)}. `apply --with-scratch` takes them too.")
+    if attempt.maybe_scratch:
+        say(f"Kept, though it may be scratch: {listed(attempt.maybe_scratch, 300)}.", "yellow")
 
 
 def _show_decision(run: Run, ruling: Decision, ledger: Ledger) -> None:
     for warning in ruling.warnings:
         warn(warning)
     say(f"{ruling.verdict.upper()}: {ruling.reason}", f"bold {VERDICT_STYLES[ruling.verdict]}")
+    is_on_offer = ruling.verdict == "admit" or ruling.needs == "approval"
+    if is_on_offer and run.plan.contract.base and run.leading_attempt_id:
+        _show_proof(run, run.attempt(run.leading_attempt_id))
     if ruling.needs == "review":
         attempt = run.attempt(ruling.about[0])
         show_patch(ledger.text(attempt.output_id), only=attempt.findings.guarded_edits)

@@ -13,10 +13,12 @@ from tiltyard.attempts.attempt import AttemptJob
 from tiltyard.attempts.refereeing import BaselineJob
 from tiltyard.config.secrets import redact
 from tiltyard.executors.protocol import Executor, JobLostError
-from tiltyard.records.contract import Contract
-from tiltyard.records.evidence import Baseline
+from tiltyard.records.contract import Contract, Goal
+from tiltyard.records.evidence import Baseline, Findings
 from tiltyard.records.journal import ScopedJournal
-from tiltyard.release.checks.subject import CheckResult, failed, passed
+from tiltyard.records.proof import reaches
+from tiltyard.referee.proof import Exhibits, prove
+from tiltyard.release.checks.subject import CheckResult, NoEvidenceError, failed, passed
 from tiltyard.release.checks.user_code import load_function
 from tiltyard.release.trials.journal import FileJournal
 from tiltyard.release.trials.plan import Contender, TrialPlan
@@ -65,6 +67,7 @@ class Answerer:
             worker=variant.worker,
             prompt=case.input,
             contract=contract,
+            goal=Goal(task=case.input),
             baseline=baseline,
             models=self._plan.models,
             verbatim=not contract.base,
@@ -77,7 +80,7 @@ class Answerer:
             return Answer(error=attempt.reason)
         if not contract.base:
             return replace(_unwrapped(text), seconds=attempt.seconds, cost_usd=attempt.cost_usd)
-        gates = passed() if attempt.status == "passed" else failed(attempt.reason)
+        gates = _gates_check(attempt.findings, contract)
         return Answer(text, seconds=attempt.seconds, cost_usd=attempt.cost_usd, checks={GATES_CHECK: gates})
 
     async def _baseline(self, case: Case, contract: Contract) -> Baseline:
@@ -104,6 +107,19 @@ class Answerer:
         if answer.cost_usd:
             self._journal.charge(key, answer.cost_usd)
         return answer
+
+
+def _gates_check(findings: Findings, contract: Contract) -> CheckResult:
+    """A pass with too little proof is missing evidence, which promotes nothing."""
+    if findings.status != "passed":
+        return failed(findings.reason)
+    level = prove(Exhibits(findings)).level
+    if reaches(level, contract.required) and (level != "none" or findings.changes_code):
+        return passed()
+    reason = (
+        f"The gates pass on the base too, so the proof is `{level}`, and `{contract.required}` is required."
+    )
+    return NoEvidenceError(reason).result
 
 
 async def _call(function: Callable[..., Any], request: Mapping[str, Any]) -> Answer:

@@ -4,25 +4,28 @@ from collections.abc import Iterator, Sequence
 
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.judging import Ranking
-from tiltyard.records.panels import Panel
 from tiltyard.records.runs import Decision
 from tiltyard.runs.deciding.camps import put_to_person
 from tiltyard.runs.deciding.judge import RunJudge
 from tiltyard.runs.deciding.panels import convene
-from tiltyard.runs.deciding.shortlist import Shortlist, by_judgement, by_rule, shortlist
+from tiltyard.runs.deciding.shortlist import Shortlist, by_evidence, by_judgement, shortlist
+from tiltyard.runs.learning.consulting import dispatcher
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
 
 
 async def choose_among(session: Session, passed: Sequence[Attempt]) -> Decision:
-    """The judge orders them, a panel looks for disagreement, and the first must be shown to do the task."""
+    """Evidence or the judge orders them, a panel looks for disagreement, and the first must be proved."""
     run, contract = session.run, session.run.plan.contract
     judge = RunJudge(session, run.plan.judge.spec) if run.plan.judge.spec else None
-    contenders, ranked, panel = by_rule(passed, contract.rules), None, None
+    track_record = dispatcher(session).track_record() if len(passed) > 1 else {}
+    chosen, ranked, panel = by_evidence(run, passed, track_record), None, None
+    contenders = chosen.attempts
     if len({attempt.output_id for attempt in passed}) > 1:
         if judge:
             ranked = await judge.rank(contenders)
             contenders = by_judgement(contenders, ranked)
+            chosen = shortlist(run, contenders, ranked, track_record)
         if contract.base:
             has_answered = ranked and ranked.ranking.withheld != "unscored"
             panel = await convene(session, contenders, judge if has_answered else None)
@@ -34,10 +37,10 @@ async def choose_among(session: Session, passed: Sequence[Attempt]) -> Decision:
     elif ranked and (refusal := _without_judgement(run, contenders, ranked.ranking)):
         decision = refusal
     else:
-        decision = await _admit_if_shown(run, judge, shortlist(contenders, ranked, panel, contract.rules))
+        decision = await _admit_if_proved(run, judge, chosen)
     warnings = (
         *(ranked.ranking.warnings if ranked else ()),
-        *_rivals_tests(decision.winner_attempt_id, panel),
+        *_questions_raised(run, decision.winner_attempt_id),
     )
     return decision.model_copy(update={"warnings": warnings})
 
@@ -59,22 +62,23 @@ def _without_judgement(run: Run, contenders: Sequence[Attempt], ranking: Ranking
     return None
 
 
-async def _admit_if_shown(run: Run, judge: RunJudge | None, chosen: Shortlist) -> Decision:
+async def _admit_if_proved(run: Run, judge: RunJudge | None, chosen: Shortlist) -> Decision:
     favourites, why = chosen
-    best = favourites[0]
+    best, required = favourites[0], run.plan.contract.required
     if not run.is_unproven(best):
         return Decision(verdict="admit", winner_attempt_id=best.attempt_id, reason=why)
-    approval = await judge.approve(best) if judge else None
-    if approval and approval.approved:
-        why += f" No test proves the change, but {approval.reason}."
-        return Decision(verdict="admit", winner_attempt_id=best.attempt_id, reason=why)
-    doubt = approval.reason if approval else "there is no judge"
+    doubt = f"its proof is `{run.proof_of(best).level}`, where `{required}` is required"
+    if required == "judged":
+        approval = await judge.approve(best) if judge else None
+        if approval and approval.approved:
+            why += f" No test proves the change, but {approval.reason}."
+            return Decision(verdict="admit", winner_attempt_id=best.attempt_id, reason=why)
+        doubt = approval.reason if approval else "there is no judge"
     if proven := next((attempt for attempt in favourites if not run.is_unproven(attempt)), None):
-        why = (
-            f"{proven.worker} {proven.reason}, and its own tests prove the change. "
-            f"No test proves the work of {best.worker}, and {doubt}."
-        )
+        why = f"{proven.worker} {proven.reason}. Too little proves the work of {best.worker}, and {doubt}."
         return Decision(verdict="admit", winner_attempt_id=proven.attempt_id, reason=why)
+    if required != "judged":
+        return _ask(favourites, f"{best.worker} {best.reason}, but {doubt}.")
     return _ask(favourites, f"The gates cannot show which attempt, if any, does the task, and {doubt}.")
 
 
@@ -88,8 +92,11 @@ def _ask(contenders: Sequence[Attempt], reason: str) -> Decision:
     )
 
 
-def _rivals_tests(winner: str | None, panel: Panel | None) -> Iterator[str]:
-    for pairing in panel.pairings if panel and winner else ():
-        if failure := pairing.failures.get(winner or ""):
-            rival = pairing.a if pairing.b == winner else pairing.b
-            yield f"The winner fails new tests that {rival} wrote: {failure.reason}."
+def _questions_raised(run: Run, winner: str | None) -> Iterator[str]:
+    """A model's test is often wrong, so a rival's never vetoes."""
+    for opinion in run.opinions_of(run.attempt(winner)) if winner else ():
+        if opinion.tests and opinion.tests.check == "fail":
+            yield (
+                f"The winner fails new tests that {opinion.rival} ({opinion.rival_id}) wrote: "
+                f"{opinion.tests.reason}. Is that what you want?"
+            )

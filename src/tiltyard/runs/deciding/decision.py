@@ -5,22 +5,36 @@ from collections.abc import Iterator, Sequence
 
 from tiltyard.ledger.journal import interrupted_calls
 from tiltyard.records.evidence import Attempt
+from tiltyard.records.proof import Proof
 from tiltyard.records.runs import Decision
 from tiltyard.records.usage import dollars
 from tiltyard.records.words import listed
 from tiltyard.runs.deciding.choosing import choose_among
-from tiltyard.runs.deciding.shortlist import by_rule
+from tiltyard.runs.deciding.outdated import ask_if_outdated
+from tiltyard.runs.deciding.shortlist import passing
 from tiltyard.runs.entries import RouteEnded, Wave
+from tiltyard.runs.opinions import gather_opinions
 from tiltyard.runs.session import Session
 
 
 async def decide(session: Session) -> Decision:
-    passed = [attempt for attempt in session.run.round if attempt.status == "passed"]
+    await gather_opinions(session)
+    passed = passing(session.run)
     decision = await choose_among(session, passed) if passed else _with_none_passed(session)
     session.run.refresh(session.ledger)
-    return decision.model_copy(
-        update={"warnings": tuple(dict.fromkeys([*decision.warnings, *spending_warnings(session)]))}
-    )
+    warnings = tuple(dict.fromkeys([*decision.warnings, *spending_warnings(session)]))
+    return with_proof(session, decision.model_copy(update={"warnings": warnings}))
+
+
+def with_proof(session: Session, decision: Decision) -> Decision:
+    """The chance is stored, since the record that corrects it goes on growing."""
+    run, proof = session.run, None
+    if decision.winner_attempt_id:
+        # A stand-in, so that this is not taken for a decision of an older ledger.
+        run = run.including([decision.model_copy(update={"proof": Proof(level="none")})])
+        reviews = session.venue.memory.recall().reviews.get(run.started.repo, {})
+        proof = run.proof_with_chance(run.attempt(decision.winner_attempt_id), reviews)
+    return decision.model_copy(update={"proof": proof, "scoring": run.scoring})
 
 
 def _with_none_passed(session: Session) -> Decision:
@@ -36,9 +50,9 @@ def _with_none_passed(session: Session) -> Decision:
             question="\n".join(dict.fromkeys(attempt.question or "" for attempt in asked)),
             about=_ids(asked),
         )
-    if doubtful := by_rule(
-        [each for each in attempts if each.status == "needs_review"], run.plan.contract.rules
-    ):
+    if doubtful := [each for each in attempts if each.status == "needs_review"]:
+        # One that only edits tests, as by switching them off, comes last.
+        doubtful.sort(key=lambda each: (run.is_hollow(each), not each.findings.proving_tests, each.output_id))
         return Decision(
             verdict="ask",
             needs="review",
@@ -46,14 +60,14 @@ def _with_none_passed(session: Session) -> Decision:
             question=f"Are its edits to {listed(doubtful[0].findings.guarded_edits)} right?",
             about=_ids(doubtful),
         )
+    if question := ask_if_outdated(run):
+        return question
     if refusal := session.journal.refusal():
         return Decision(verdict="ask", needs="budget", reason=f"Nothing has passed, and {refusal}.")
     if all(attempt.status == "invalid" for attempt in attempts):
         causes = "; ".join(f"{attempt.worker}: {attempt.reason}" for attempt in attempts)
         return Decision(verdict="rerun", reason=f"No attempt gave valid evidence. {causes}".strip())
-    tally = ", ".join(
-        f"{times} {status}" for status, times in Counter(each.status for each in attempts).items()
-    )
+    tally = ", ".join(f"{times} {status}" for status, times in Counter(map(_fate, attempts)).items())
     ended = run.latest(RouteEnded, since=Wave)
     return Decision(
         verdict="reject", reason=f"No attempt passed: {tally}. {ended.reason if ended else ''}".strip()
@@ -69,6 +83,10 @@ def spending_warnings(session: Session) -> Iterator[str]:
         yield f"Work in flight overshot the budget of {dollars(budget)} by {dollars(spent - budget)}."
     if budget is not None and (unpriced := [each for each in run.attempts if each.cost_usd is None]):
         yield f"The cost of {_names(unpriced)} is unknown, so the budget could not count it."
+
+
+def _fate(attempt: Attempt) -> str:
+    return "changed no code" if attempt.status == "passed" else attempt.status
 
 
 def _names(attempts: Sequence[Attempt]) -> str:

@@ -36,6 +36,9 @@ class RunJudge:
 
     async def rank(self, attempts: Sequence[Attempt]) -> Ranked:
         run, settings = self._session.run, self._settings
+        # Stored replies are found by the candidates' places, so those must mean the same on a resume.
+        attempts = sorted(attempts, key=lambda attempt: (attempt.output_id, attempt.attempt_id))
+        ids = tuple(attempt.attempt_id for attempt in attempts)
         await self.journal.note("rank", f"The judge is ranking {len(attempts)} attempts.")
         ranking = await arank(
             self._task,
@@ -46,9 +49,8 @@ class RunJudge:
             seed=int(fingerprint(run.run_id)[:8], 16),
             max_calls=settings.max_calls,
             concurrency=settings.concurrency,
-            journal=ScopedJournal(self.journal, "rank"),
+            journal=ScopedJournal(self.journal, f"rank/{fingerprint(ids)[:8]}"),
         )
-        ids = tuple(attempt.attempt_id for attempt in attempts)
         order = [
             ids[index] for index in ranking.order if ranking.is_trustworthy and index not in ranking.unscored
         ]

@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from tiltyard.attempts.disagreement import BreaksJob, CrossTestJob
-from tiltyard.executors.protocol import JobLostError
-from tiltyard.records.base import Artifacts
+from tiltyard.attempts.disagreement import BreaksJob
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.panels import CrossTest, Pairing, Panel
 from tiltyard.referee.guarded import is_test_material
 from tiltyard.runs.deciding.camps import form_camps
 from tiltyard.runs.deciding.judge import RunJudge
+from tiltyard.runs.opinions import Hearing
 from tiltyard.runs.session import Session
 from tiltyard.runs.waves import gather_limited
 
 LARGEST_PANEL = 6
-"""Distinct patches that all meet. Any others meet the first only, so the gate runs grow linearly."""
+"""Distinct patches that all meet. Any others meet the first only."""
 
 
 async def convene(session: Session, ranked: Sequence[Attempt], judge: RunJudge | None) -> Panel:
@@ -35,7 +34,7 @@ async def convene(session: Session, ranked: Sequence[Attempt], judge: RunJudge |
             continue
         pairings[place] = pairings[place].model_copy(update={"reading": reading})
     panel = Panel(pairings=tuple(pairings), camps=form_camps(ranked, pairings))
-    session.record(panel, files=measurer.logs)
+    session.record(panel, files=measurer.hearing.logs)
     return panel
 
 
@@ -43,7 +42,7 @@ class _Measurer:
     def __init__(self, session: Session) -> None:
         self._session, self._contract = session, session.run.plan.contract
         self._breaks: dict[str, dict[str, str]] = {}
-        self.logs = Artifacts()
+        self.hearing = Hearing(session, self._contract, session.run.baseline)
 
     async def find_breaks(self, attempts: Sequence[Attempt]) -> None:
         for attempt in attempts:
@@ -59,12 +58,12 @@ class _Measurer:
             b=b.attempt_id,
             shared_files=len(code_a & code_b) / len(code_a | code_b) if code_a | code_b else 1.0,
             api_conflicts=tuple(sorted({name for name, _ in breaks_a.items() ^ breaks_b.items()})),
-            a_tests_on_b=await self._cross(a, b),
-            b_tests_on_a=await self._cross(b, a),
+            a_tests_on_b=self._crossed(a, b),
+            b_tests_on_a=self._crossed(b, a),
         )
         if len(pairing.failures) < 2 or pairing.shared_files:
             return pairing
-        together = [await self._cross(*sides, with_own_code=True) for sides in ((a, b), (b, a))]
+        together = [await self.hearing.cross(*sides, with_own_code=True) for sides in ((a, b), (b, a))]
         return pairing.model_copy(
             update={"complementary": all(each and each.check == "pass" for each in together)}
         )
@@ -76,27 +75,6 @@ class _Measurer:
             if not is_test_material(file.path, self._contract.rules)
         }
 
-    async def _cross(
-        self, author: Attempt, other: Attempt, *, with_own_code: bool = False
-    ) -> CrossTest | None:
-        """None when the author wrote no tests."""
-        tests = (
-            {file.path for file in author.findings.files}
-            - self._code(author)
-            - set(self._contract.frozen_tests)
-        )
-        if not tests:
-            return None
-        job = CrossTestJob(
-            contract=self._contract,
-            baseline=self._session.run.baseline,
-            tests_from=self._session.output_of(author.attempt_id),
-            code_from=self._session.output_of(other.attempt_id),
-            with_own_code=with_own_code,
-        )
-        try:
-            evidence = await self._session.execute(job, "panel")
-        except JobLostError as error:
-            return CrossTest(check="invalid", reason=error.message)
-        self.logs.update(evidence.files)
-        return evidence.found
+    def _crossed(self, author: Attempt, other: Attempt) -> CrossTest | None:
+        opinions = self._session.run.opinions_of(other)
+        return next((each.tests for each in opinions if each.rival_id == author.attempt_id), None)

@@ -1,24 +1,13 @@
-"""Which of the passing attempts comes first: by the judge's ranking, and where that is silent, by rule."""
+"""Which of the passing attempts comes first: by the judge's ranking, or else by evidence."""
 
-import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tiltyard.judging.outcome import shortfalls
-from tiltyard.records.base import fingerprint
-from tiltyard.records.contract import Rules
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.judging import Ranked
-from tiltyard.records.panels import Panel
-from tiltyard.referee.guarded import is_test_file
-
-_GROUNDS = (
-    "its own tests prove the change",
-    "it changes the fewest lines outside tests",
-    "it cost least",
-    "nothing else sets them apart, so the hash of the patch decided",
-)
+from tiltyard.referee.standing import in_order, standing
+from tiltyard.runs.state import Run
 
 
 class Shortlist(NamedTuple):
@@ -28,24 +17,49 @@ class Shortlist(NamedTuple):
     """Why the first comes first."""
 
 
+def passing(run: Run) -> list[Attempt]:
+    """The attempts to choose among. One that changes no code is never offered over one that does."""
+    passed = [attempt for attempt in run.round if attempt.status == "passed"]
+    tested = (each for each in run.round if each.findings.gates or each.status == "passed")
+    if any(each.status != "invalid" and not run.is_hollow(each) for each in tested):
+        return [attempt for attempt in passed if not run.is_hollow(attempt)]
+    return passed
+
+
+def by_evidence(run: Run, attempts: Sequence[Attempt], track_record: Mapping[str, float]) -> Shortlist:
+    """Those with proof enough to be admitted come first."""
+    standings = {
+        each.attempt_id: standing(
+            each, run.proof_of(each), run.opinions_of(each), track_record, required=run.plan.contract.required
+        )
+        for each in attempts
+    }
+    order, ground = in_order(standings)
+    best = run.attempt(order[0])
+    why = f" Of the {len(order)} attempts that passed, it comes first: {ground}." if ground else ""
+    return Shortlist([run.attempt(name) for name in order], f"{best.worker} {best.reason}.{why}")
+
+
 def by_judgement(contenders: Sequence[Attempt], ranked: Ranked) -> list[Attempt]:
-    """`contenders` are in the rule's order, which stands among those that the judge found level."""
+    """`contenders` are in the order of their evidence, which stands where the judge found them level."""
     ranking = ranked.ranking
     if ranking.withheld == "unscored":
         return list(contenders)
-    top = sorted(ranking.tied) if ranking.winner is None else [ranking.winner]
-    return [contenders[index] for index in dict.fromkeys([*top, *ranking.order])]
+    top = {
+        ranked.attempt_ids[index] for index in (ranking.tied if ranking.winner is None else [ranking.winner])
+    }
+    places = {ranked.attempt_ids[index]: place for place, index in enumerate(ranking.order)}
+    return sorted(contenders, key=lambda each: -1 if each.attempt_id in top else places[each.attempt_id])
 
 
 def shortlist(
-    contenders: Sequence[Attempt], ranked: Ranked | None, panel: Panel | None, rules: Rules
+    run: Run, contenders: Sequence[Attempt], ranked: Ranked, track_record: Mapping[str, float]
 ) -> Shortlist:
-    if ranked is None:
-        return _by_evidence(contenders, panel, rules)
+    """`contenders` are in the order of `by_judgement`."""
     if ranked.order:
         return _by_ranking(contenders, ranked)
     tied = ranked.ranking.tied
-    attempts, reason = _by_evidence(contenders[: len(tied) or None], panel, rules)
+    attempts, reason = by_evidence(run, contenders[: len(tied) or None], track_record)
     silence = "The judge found them level." if tied else "The budget left no room for the judge."
     return Shortlist(attempts, f"{reason} {silence}")
 
@@ -61,40 +75,3 @@ def _by_ranking(contenders: Sequence[Attempt], ranked: Ranked) -> Shortlist:
     reason = f"Of the {len(contenders)} attempts that passed, the judge ranks it first."
     attempts = [attempt for attempt in contenders if attempt.attempt_id in eligible]
     return Shortlist(attempts, f"{best.worker} {best.reason}. {reason}")
-
-
-def _by_evidence(equals: Sequence[Attempt], panel: Panel | None, rules: Rules) -> Shortlist:
-    failed = Counter(name for pairing in (panel.pairings if panel else ()) for name in pairing.failures)
-    # Of attempts with the same patch, only the first was measured.
-    failures = {attempt.output_id: failed[attempt.attempt_id] for attempt in reversed(equals)}
-    ordered = sorted(equals, key=lambda attempt: failures[attempt.output_id])
-    best = ordered[0]
-    if best is equals[0]:
-        return Shortlist(ordered, rule_reason(equals, rules))
-    return Shortlist(ordered, f"{best.worker} {best.reason}, and fails the fewest of the others' new tests.")
-
-
-def by_rule(attempts: Sequence[Attempt], rules: Rules) -> list[Attempt]:
-    """Best first, whatever the order in which they are given."""
-    return sorted(attempts, key=lambda attempt: _standing(attempt, rules))
-
-
-def rule_reason(ranked: Sequence[Attempt], rules: Rules) -> str:
-    best = ranked[0]
-    if len(ranked) == 1:
-        return f"{best.worker} {best.reason}."
-    pairs = zip(_GROUNDS, _standing(best, rules), _standing(ranked[1], rules), strict=True)
-    ground = next((ground for ground, ours, theirs in pairs if ours != theirs), _GROUNDS[-1])
-    return (
-        f"{best.worker} {best.reason}. Of the {len(ranked)} attempts that passed, it comes first: {ground}."
-    )
-
-
-def _standing(attempt: Attempt, rules: Rules) -> tuple[bool, int, float, tuple[str, str]]:
-    code = [file for file in attempt.findings.files if not is_test_file(file.path, rules)]
-    return (
-        not attempt.findings.proving_tests,
-        sum(file.lines_added + file.lines_removed for file in code),
-        math.inf if attempt.cost_usd is None else attempt.cost_usd,
-        (attempt.output_id or "", fingerprint([attempt.output_id, attempt.worker])),
-    )

@@ -12,13 +12,22 @@ from tiltyard.ledger.schema import runs
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
 from tiltyard.records.evidence import Attempt
+from tiltyard.records.proof import reaches
 from tiltyard.records.runs import Applied, Decision
 from tiltyard.runs.entries import Feedback, Reply, Wave
+from tiltyard.runs.learning.results import known_right
 from tiltyard.runs.learning.saving import Saving, SavingTally
 from tiltyard.runs.state import Run
 
 Grouping = Literal["worker", "kind", "repo", "person", "day", "week", "month"]
-RESULTS = ("accepted_patch", "useful_question", "proof_bundle", "avoided_review", "correct_rejection")
+RESULTS = (
+    "accepted_patch",
+    "right_patch",
+    "useful_question",
+    "proof_bundle",
+    "avoided_review",
+    "correct_rejection",
+)
 NO_WORKER = "(judging and planning)"
 TRIALS = "(trials)"
 _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
@@ -35,6 +44,8 @@ class CostRow(Record):
     exploration_usd: float
     review_minutes: float
     tournaments: int
+    reviewed: int
+    """The delivered patches of which it is known whether they were right."""
     counts: dict[str, int]
     cost_per: dict[str, float | None]
     """None where there is no such result, or a cost is unknown."""
@@ -60,6 +71,10 @@ class _Tally:
     def row(self, name: str) -> CostRow:
         sums, counts = self.sums, {result: int(self.sums[result]) for result in RESULTS}
         is_known = not sums["unpriced"]
+        cost_per = {result: sums["usd"] / n if n and is_known else None for result, n in counts.items()}
+        if cost_per["right_patch"]:
+            # Only some patches are reviewed, and they stand for all that were delivered.
+            cost_per["right_patch"] *= sums["reviewed"] / sums["delivered"]
         return CostRow(
             name=name,
             runs=self.runs,
@@ -69,8 +84,9 @@ class _Tally:
             exploration_usd=sums["exploration"],
             review_minutes=sums["minutes"],
             tournaments=int(sums["tournament"]),
+            reviewed=int(sums["reviewed"]),
             counts=counts,
-            cost_per={result: sums["usd"] / n if n and is_known else None for result, n in counts.items()},
+            cost_per=cost_per,
         )
 
 
@@ -136,15 +152,19 @@ def _results(run: Run, row: RunRow, attempt: Attempt) -> dict[str, float]:
     minutes = sum(each.minutes or 0 for each in feedback if each.attempt_id == attempt.attempt_id)
     is_taken = attempt.attempt_id == (applied.attempt_id if applied else run.winner_attempt_id)
     accepted = is_taken and row.review not in ("rejected", "reverted")
-    is_proved = bool(findings.gates) and attempt.status == "passed" and not run.is_unproven(attempt)
+    is_proved = is_taken and reaches(run.proof_of(attempt).level, "self_tested")
+    right = known_right(run, attempt) if is_taken else None
     needed_a_person = (
         minutes or row.review == "corrected" or run.entries(Reply) or len(run.entries(Decision)) > 1
     )
     return {
         "minutes": minutes,
+        "delivered": is_taken,
+        "reviewed": right is not None,
         "accepted_patch": accepted,
+        "right_patch": bool(right),
         "useful_question": bool(attempt.question) and any(each.question_helped for each in feedback),
-        "proof_bundle": is_taken and is_proved,
+        "proof_bundle": is_proved,
         "avoided_review": accepted and is_proved and not needed_a_person,
         "correct_rejection": bool(findings.files) and attempt.status in ("failed", "disqualified"),
     }

@@ -5,14 +5,17 @@ from dataclasses import replace
 
 from tiltyard.config.project import Project
 from tiltyard.ledger.store import Ledger
+from tiltyard.models.families import kin_among
 from tiltyard.records.base import Record
+from tiltyard.records.proof import DEFAULT_REQUIRED
 from tiltyard.routing.dispatch import Dispatcher, Route
 from tiltyard.routing.explanations import Plan
 from tiltyard.routing.memory import Memory
 from tiltyard.routing.policy import Policy, describe_policy
 from tiltyard.routing.profile import Profile
 from tiltyard.runs.learning.reverts import notice_reverts
-from tiltyard.runs.planning.entrants import find_entrants
+from tiltyard.runs.planning.contracts import checked_level
+from tiltyard.runs.planning.entrants import find_entrants, routing_for
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.planning.roster import resolve_workers
 from tiltyard.workers.detect import list_price
@@ -43,6 +46,8 @@ def preview_route(task: str, project: Project, ledger: Ledger, options: RunOptio
         versions={worker.name: worker.version for worker in entrants.workers},
         repo=str(project.root),
         now=time.time(),
+        required=checked_level(options.require) or settings.referee.require or DEFAULT_REQUIRED,
+        kin=kin_among(entrants.workers),
         dollars_left=settings.run.budget,
         seconds_left=options.deadline,
     )
@@ -69,7 +74,7 @@ def current_policy(project: Project, ledger: Ledger, options: RunOptions) -> Pol
     prices = {
         worker.name: list_price(worker, settings.models) for worker in workers
     } or experience.list_prices
-    routing = settings.routing.model_copy(update={"worth": options.worth or settings.routing.worth})
+    routing = routing_for(settings, options)
     return describe_policy(
         experience.router(prices, {each.name: each.version for each in workers}, routing), experience
     )

@@ -1,17 +1,18 @@
 """What a run has to teach the router: the whole of each attempt, and what people made of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Entry
 from tiltyard.records.evidence import Attempt
-from tiltyard.records.judging import Approval, Ranked
+from tiltyard.records.judging import Ranked
 from tiltyard.records.panels import Panel
 from tiltyard.records.runs import Applied, Decision
 from tiltyard.routing.boundary import place
 from tiltyard.routing.lessons import Lesson, Taught
 from tiltyard.runs.entries import Conflicted, Feedback, RunPlan
+from tiltyard.runs.learning.results import result_of
 from tiltyard.runs.state import Run
 
 CORRECTION_MINUTES = 10
@@ -25,10 +26,39 @@ def append_and_teach(
     """Store entries with the lessons that follow from them, all or none."""
     lessons: tuple[Lesson, ...] = ()
     if any(isinstance(entry, Decision | Applied | Feedback | Conflicted) for entry in entries):
-        known = {lesson.key for taught in run.entries(Taught) for lesson in taught.lessons}
-        lessons = tuple(lesson for lesson in _lessons(run.including(entries)) if lesson.key not in known)
+        taught = [lesson for each in run.entries(Taught) for lesson in each.lessons]
+        lessons = tuple(_news(list(_lessons(run.including(entries))), taught))
     ledger.append(run.run_id, *entries, *([Taught(lessons=lessons)] if lessons else []), files=files)
     run.refresh(ledger)
+
+
+def _news(due: Sequence[Lesson], taught: Sequence[Lesson]) -> Iterator[Lesson]:
+    """An attempt has one outcome and one review. When either changes, the new takes the old one's place."""
+    standing = {_subject(lesson): lesson for lesson in taught}
+    wanted = {_subject(lesson): lesson for lesson in due}
+    for subject, lesson in wanted.items():
+        if (old := standing.get(subject)) is None:
+            yield lesson
+        elif _verdict(old) != _verdict(lesson):
+            yield lesson.model_copy(update={"key": f"{subject}/{len(taught)}", "replaces": old.key})
+    for subject, old in standing.items():
+        if subject not in wanted and old.topic in ("outcome", "review"):
+            yield Lesson(key=f"{subject}/{len(taught)}", topic="withdrawn", kind=old.kind, replaces=old.key)
+
+
+def _subject(lesson: Lesson) -> str:
+    """Older ledgers name an attempt's lessons after their verdicts."""
+    if lesson.topic in ("outcome", "review", "overturn"):
+        return f"{lesson.key.partition('/')[0]}/{'outcome' if lesson.topic == 'outcome' else 'review'}"
+    return lesson.key.rpartition("/")[0] if lesson.topic == "withdrawn" else lesson.key
+
+
+def _verdict(lesson: Lesson) -> tuple[object, ...]:
+    if lesson.topic == "outcome":
+        return lesson.accepted, lesson.weak_gate
+    if lesson.topic in ("review", "overturn"):
+        return lesson.right, lesson.is_firm
+    return (lesson.topic,)
 
 
 def _lessons(run: Run) -> Iterator[Lesson]:
@@ -70,12 +100,13 @@ def _from_attempt(run: Run, attempt: Attempt) -> Iterator[Lesson]:
         yield lesson(key=f"{name}/outage", topic="outage", seconds=OUTAGE_SECONDS[attempt.fault.kind])
     if attempt.question and any(each.question_helped for each in run.entries(Feedback)):
         yield lesson(key=f"{name}/question", topic="question")
-    if (accepted := _is_accepted(run, attempt, feedback)) is not None:
+    if (result := result_of(run, attempt)) is not None:
         yield lesson(
-            key=f"{name}/{'accepted' if accepted else 'failed'}",
+            key=f"{name}/outcome",
             topic="outcome",
             version=attempt.worker_version,
-            accepted=accepted,
+            accepted=result.passed,
+            weak_gate=result.weak_gate,
             cost_usd=attempt.cost_usd,
             seconds=attempt.seconds,
         )
@@ -84,31 +115,20 @@ def _from_attempt(run: Run, attempt: Attempt) -> Iterator[Lesson]:
             for why, usd in _debts(plan, attempt)
             if usd
         )
-    if accepted and any(each.review in ("rejected", "reverted") for each in feedback):
-        yield lesson(key=f"{name}/overturned", topic="overturn")
+    if result and result.right is not None:
+        yield lesson(
+            key=f"{name}/review",
+            topic="review",
+            right=result.right,
+            is_firm=result.is_firm,
+            weak_gate=result.weak_gate,
+            level=result.level,
+            repo=run.started.repo,
+        )
     for number, each in enumerate(feedback):
         minutes = CORRECTION_MINUTES if each.minutes is None and each.review == "corrected" else each.minutes
         if usd := (minutes or 0) / 60 * plan.routing.review_usd_per_hour:
             yield lesson(key=f"{name}/review{number}", topic="charge", cost_usd=usd)
-
-
-def _is_accepted(run: Run, attempt: Attempt, feedback: list[Feedback]) -> bool | None:
-    """None where the attempt says nothing yet of its worker: it asked, awaits a person, or was invalid."""
-    if attempt.status == "needs_review":
-        # Its edits to tests were needless if a rival did without them, and wrong if a person said so.
-        return False if run.decision in ("admit", "reject") and attempt in run.round else None
-    if attempt.status != "passed":
-        return False if attempt.status in ("failed", "disqualified") else None
-    taken = {each.winner_attempt_id for each in run.entries(Decision)} | {
-        each.attempt_id for each in run.entries(Applied)
-    }
-    approvals = [each.approved for each in run.entries(Approval) if each.attempt_id == attempt.attempt_id]
-    reviews = [each.review for each in feedback if each.review]
-    if not run.is_unproven(attempt) or attempt.attempt_id in taken or any(approvals):
-        return True
-    if reviews:
-        return reviews[0] != "rejected"
-    return False if run.decision == "reject" else None
 
 
 def _debts(plan: RunPlan, attempt: Attempt) -> Iterator[tuple[str, float]]:

@@ -12,6 +12,7 @@ from tiltyard.ecosystems import registry
 from tiltyard.errors import UsageError
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Contract, Gate, HiddenFile, Rules, SandboxSettings, Snapshot, in_folder
+from tiltyard.records.proof import LEVELS, Level
 from tiltyard.runs.planning.options import ContractOptions
 from tiltyard.runs.planning.packages import folder_for, from_the_root
 from tiltyard.workspace.patterns import check_patterns, generated_files, matches
@@ -49,7 +50,16 @@ def freeze_contract(
             *(name for one in settings.workers.values() for name in one.env),
         ),
         timeout=timeout,
+        require=checked_level(options.require) or (settings.referee.require if base else None),
     )
+
+
+def checked_level(name: str | None) -> Level | None:
+    level = name and name.strip().lower().replace("-", "_")
+    if level is not None and level not in LEVELS:
+        fix = f"Use one of: {', '.join(reversed(LEVELS))}."
+        raise UsageError("bad_level", f"There is no level of proof called {name!r}.", fix)
+    return level
 
 
 def as_tuple(values: Sequence[T] | None) -> tuple[T, ...]:

@@ -30,7 +30,7 @@ class Entrants:
 def find_entrants(
     task: str, project: Project, settings: Settings, options: RunOptions, *, is_text: bool
 ) -> Entrants:
-    _check(options)
+    routing = routing_for(settings, options)
     check_patterns(path for rule in settings.routing.kinds.values() for path in rule.paths)
     check_patterns(settings.referee.public_api)
     profile = profile_task(
@@ -45,10 +45,15 @@ def find_entrants(
     )
     rule = settings.routing.kinds.get(profile.kind, KindRule())
     workers = _constrained(resolve_workers(options.workers, settings), profile, rule, options)
-    routing = settings.routing.model_copy(update={"worth": options.worth or settings.routing.worth})
     return Entrants(
         profile, workers, {each.name: list_price(each, settings.models) for each in workers}, routing
     )
+
+
+def routing_for(settings: Settings, options: RunOptions) -> RoutingSettings:
+    _check(options)
+    given = {"worth": options.worth, "wrong_cost": options.wrong_cost}
+    return settings.routing.model_copy(update={name: usd for name, usd in given.items() if usd is not None})
 
 
 def checked_kind(kind: str) -> str:
@@ -63,6 +68,10 @@ def _check(options: RunOptions) -> None:
     for name, value in (("worth", options.worth), ("deadline", options.deadline)):
         if value is not None and not 0 < value < math.inf:
             raise UsageError(f"bad_{name}", f"--{name} is {value}.", "Give a number above 0.")
+    if options.wrong_cost is not None and not 0 <= options.wrong_cost < math.inf:
+        raise UsageError(
+            "bad_wrong_cost", f"--wrong-cost is {options.wrong_cost}.", "Give dollars from 0 up."
+        )
 
 
 def _constrained(

@@ -24,6 +24,8 @@ class ContractOptions:
     protect: Sequence[str] = ()
     allow: Sequence[str] = ()
     known_failures: Sequence[str] = ()
+    require: str | None = None
+    """The least level of proof that admits."""
     timeout: float | None = None
     sandbox: bool = True
 
@@ -39,6 +41,7 @@ class RunOptions(ContractOptions):
     deadline: float | None = None
     """Seconds from the start, after which no attempt starts."""
     worth: float | None = None
+    wrong_cost: float | None = None
     text: bool = False
     """The task ends in an answer, not in a patch."""
     tournament: bool = False

@@ -1,0 +1,174 @@
+"""From the evidence about an attempt to its level of proof. Pure.
+
+Every run, batch, trial and report takes its levels from here.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tiltyard.records.evidence import Findings
+from tiltyard.records.judging import Approval
+from tiltyard.records.panels import Opinion
+from tiltyard.records.proof import LEVELS, Level, Proof, Reviews, Step
+from tiltyard.records.words import counted, listed
+
+MUCH_THE_SAME = 0.5
+"""The agreement from which two patches corroborate each other."""
+
+MEASURED_CHANCES: dict[Level, float] = {
+    "verified": 0.96,
+    "corroborated": 0.88,
+    "self_tested": 0.83,
+    "judged": 0.81,
+    "none": 0.81,
+}
+"""The share of recorded patches at each level that were right: see docs/proof.md."""
+_MEASURED_WEIGHT = 10
+"""They count as this many of the repository's own reviews."""
+
+MEANINGS: dict[Level, str] = {
+    "verified": "it fixes a test that its worker did not write",
+    "corroborated": "another worker, which never saw it, bears it out",
+    "self_tested": "only its own tests show that it works",
+    "judged": "a judge or a person approved it, and no test shows that it works",
+    "none": "it breaks no test, and nothing shows that it works",
+}
+_A_TEST = "A test of your own that fails on the base would verify it; --tests-first has one written for you."
+_A_RIVAL = (
+    "The same change from a worker on another model, or its tests, would corroborate it (--tournament)."
+)
+WAYS_UP: dict[Level, tuple[str, ...]] = {
+    "verified": (),
+    "corroborated": (_A_TEST,),
+    "self_tested": (_A_RIVAL, _A_TEST),
+    "judged": (_A_RIVAL, _A_TEST),
+    "none": ("A judge (--judge) or you could approve it.", _A_RIVAL, _A_TEST),
+}
+
+
+@dataclass(frozen=True)
+class Exhibits:
+    """All that has been gathered about one attempt."""
+
+    findings: Findings
+    opinions: Sequence[Opinion] = ()
+    approval: Approval | None = None
+    approved_by: str | None = None
+
+
+class Witness(Protocol):
+    """One sort of evidence. It gives no step where it does not apply."""
+
+    def __call__(self, exhibits: Exhibits) -> Iterator[Step]: ...
+
+
+def _gates(exhibits: Exhibits) -> Iterator[Step]:
+    findings = exhibits.findings
+    if findings.status != "passed":
+        is_veto = findings.status in ("failed", "disqualified")
+        yield Step(name="gates", check="fail" if is_veto else "invalid", finding=findings.reason)
+    elif findings.fixes:
+        yield Step(name="gates", check="pass", finding=f"fixes {listed(findings.fixes)}", proves="verified")
+    elif findings.gates:
+        yield Step(name="gates", check="pass", finding="they pass, but no test of yours fails without it")
+    else:
+        yield Step(name="gates", check="invalid", finding="no gate applies to it")
+
+
+def _benchmark(exhibits: Exhibits) -> Iterator[Step]:
+    if (found := exhibits.findings.measurement) is None:
+        return
+    if found.verdict == "improved":
+        yield Step(name="benchmark", check="pass", finding=found.reason, proves="verified")
+    elif found.verdict == "inconclusive":
+        yield Step(name="benchmark", check="invalid", finding=found.reason)
+    else:
+        check = "pass" if exhibits.findings.status == "passed" else "fail"
+        yield Step(name="benchmark", check=check, finding=found.reason)
+
+
+def _own_tests(exhibits: Exhibits) -> Iterator[Step]:
+    findings, name = exhibits.findings, "own tests"
+    added = [test for gate in findings.gates if gate.tests and not gate.hidden for test in gate.tests.added]
+    if findings.proving_tests:
+        finding = f"fail on the base and pass with it: {listed(findings.proving_tests)}"
+        yield Step(name=name, check="pass", finding=finding, proves="self_tested")
+    elif added and findings.status == "passed":
+        yield Step(name=name, check="fail", finding=f"none runs and fails on the base: {listed(added)}")
+    elif findings.status == "passed":
+        yield Step(name=name, check="invalid", finding="it brought none that ran and failed on the base")
+
+
+def _rivals_tests(exhibits: Exhibits) -> Iterator[Step]:
+    for opinion in exhibits.opinions:
+        if (tests := opinion.tests) is None:
+            continue
+        name = f"tests of {opinion.rival}"
+        if tests.check != "pass":
+            yield Step(name=name, check=tests.check, finding=tests.reason)
+        elif tests.supporting:
+            finding = f"fail on the base and pass with it: {listed(tests.supporting)}"
+            yield _support(name, finding, opinion)
+        else:
+            yield Step(name=name, check="invalid", finding="they pass, but none runs and fails on the base")
+
+
+def _agreement(exhibits: Exhibits) -> Iterator[Step]:
+    for opinion in exhibits.opinions:
+        name, share = f"agreement with {opinion.rival}", f"{opinion.agreement:.0%} of the change is shared"
+        # The difference from a patch that failed may be the very thing that matters.
+        if opinion.agreement >= (MUCH_THE_SAME if opinion.rival_passed else 1.0):
+            yield _support(name, share, opinion)
+        elif opinion.rival_passed:
+            yield Step(name=name, check="fail", finding=f"only {share}")
+
+
+def _support(name: str, finding: str, opinion: Opinion) -> Step:
+    if opinion.dependence:
+        return Step(name=name, check="invalid", finding=f"{finding}, but {opinion.dependence}")
+    return Step(name=name, check="pass", finding=finding, proves="corroborated")
+
+
+def _approval(exhibits: Exhibits) -> Iterator[Step]:
+    if approval := exhibits.approval:
+        if approval.approved:
+            yield Step(name="judge", check="pass", finding=approval.reason, proves="judged")
+        else:
+            has_spoken = bool(approval.comparisons) and all(each.scores for each in approval.comparisons)
+            yield Step(name="judge", check="fail" if has_spoken else "invalid", finding=approval.reason)
+    if exhibits.approved_by:
+        yield Step(
+            name="person", check="pass", finding=f"{exhibits.approved_by} approved it", proves="judged"
+        )
+
+
+WITNESSES: tuple[Witness, ...] = (_gates, _benchmark, _own_tests, _rivals_tests, _agreement, _approval)
+
+
+def prove(exhibits: Exhibits) -> Proof:
+    """An attempt that did not pass has no proof, whatever else speaks for it."""
+    steps = tuple(step for witness in WITNESSES for step in witness(exhibits))
+    findings = exhibits.findings
+    levels = [step.proves for step in steps if findings.status == "passed" and step.check == "pass"]
+    if not findings.changes_code:
+        levels = [level for level in levels if level != "corroborated"]
+    return Proof(level=max(levels, key=LEVELS.index, default="none"), steps=steps)
+
+
+def with_chance(proof: Proof, reviews: Reviews) -> Proof:
+    """`reviews` is how this repository's patches at that level have turned out."""
+    right = MEASURED_CHANCES[proof.level] * _MEASURED_WEIGHT + reviews.right
+    chance = round(right / (_MEASURED_WEIGHT + reviews.total), 3)
+    return proof.model_copy(update={"chance": chance, "reviews": reviews})
+
+
+def explain(proof: Proof) -> list[str]:
+    """The level in plain words, the chance with its source, and what would raise the level."""
+    sentences = [f"Proof: {proof.level}. {MEANINGS[proof.level].capitalize()}."]
+    if proof.chance is not None:
+        reviews = proof.reviews
+        own = f"corrected by this repository's {reviews.right} right of {counted(reviews.total, 'review')}"
+        source = f"measured on public patches, and {own if reviews.total else 'not yet on this repository'}"
+        sentences.append(f"About {proof.chance:.0%} of such patches are right ({source}).")
+    return [*sentences, *WAYS_UP[proof.level]]
