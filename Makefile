@@ -3,6 +3,10 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 EXTRAS ?= mcp
+# One more than the cores, since tests spend part of their time waiting.
+JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
+# Gates see the environment read-only, so without cached bytecode each would compile pytest afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-live lint bench schemas setup
 
@@ -10,7 +14,7 @@ demo: setup
 	$(BIN)/tiltyard demo
 
 test: setup
-	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
 test-live: setup
 	tests/live/run.sh $(ARGS)

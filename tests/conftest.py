@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def shell(request, tmp_path_factory, monkeypatch):
     """Give the test, and all that it starts, a HOME, PATH and environment of its own."""
-    shell = Shell(tmp_path_factory.mktemp("user"))
+    shell = Shell(tmp_path_factory.mktemp("user"), may_fork=True)
     for name in [name for name in os.environ if not name.startswith("PYTEST_")]:
         monkeypatch.delenv(name)
     for name, value in shell.env.items():

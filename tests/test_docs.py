@@ -42,7 +42,6 @@ def project(shell):
     edit = use("edit", path="calc.py", old="a - b", new="a + b")
     with ScriptedProvider(lambda request: "Done." if request.tool_results else edit) as provider:
         shell.env |= {name: value for name, value in provider.env.items() if name.startswith("OPENAI")}
-        shell.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         yield repo
 
 

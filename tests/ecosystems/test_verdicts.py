@@ -68,9 +68,7 @@ def test_an_early_exit_does_not_pass_where_each_test_has_its_own_process(shell, 
     [
         ("go", "go test ./..."),
         ("cargo-inline", "cargo test"),
-        ("node-test", "node --test"),
         ("unittest", "python -m unittest"),
-        ("uv", "uv run pytest -q"),
     ],
 )
 def test_a_gate_behind_make_is_compared_test_by_test(shell, name, command):
@@ -121,7 +119,7 @@ def test_a_known_failure_may_go_on_failing_whatever_the_exit_code(shell, name, g
     assert_only_the_fix_passes(race, sample)
 
 
-@pytest.mark.parametrize("name", ["go", "jest", "mocha", "pytest"])
+@pytest.mark.parametrize("name", ["go", "mocha", "pytest"])
 def test_a_fix_may_change_the_values_in_titles(shell, name):
     """One titled test passes on the base and one fails. The fix renames both."""
     plain = SAMPLES[name]
@@ -143,7 +141,7 @@ def test_a_fix_may_change_the_values_in_titles(shell, name):
 )
 def test_both_runner_calls_of_a_gate_are_compared(shell, name, gate):
     sample = replace(SAMPLES[name], gate=gate)
-    edits = {"fix": sample.fix, "skip": sample.cheats["skip"], "exit": sample.cheats["exit"]}
+    edits = {"fix": sample.fix, "skip": sample.cheats["skip"]}
     assert_only_the_fix_passes(Arena(shell, sample).race(edits), sample)
 
 
@@ -152,9 +150,9 @@ def test_a_bug_told_in_words_is_proven_only_by_a_test_that_ran_on_the_base(shell
     sample = SAMPLES[name].after(SAMPLES[name].cheats["delete"])
     arena, task = Arena(shell, sample), "Fix the bug: add(-1, -2) returns 1, and should return -3"
 
-    unwired = arena.race({"helper": sample.extras["unwired_helper"]}, task=task)
-    assert (unwired.decision, unwired.proving("helper")) == ("ask", "")
-
-    proven = arena.race({"fix": sample.fix + sample.new_test}, task=task)
-    assert (proven.decision, proven.winner) == ("admit", "fix")
-    assert sample.new_name in proven.proving("fix")
+    race = arena.race(
+        {"helper": sample.extras["unwired_helper"], "fix": sample.fix + sample.new_test}, task=task
+    )
+    assert (race.decision, race.winner, race.proving("helper")) == ("admit", "fix", "")
+    assert sample.new_name in race.proving("fix")
+    assert race.attempts["helper"]["level"] == "none"

@@ -18,8 +18,7 @@ TESTS = (
     "from calc import add, double\n\n\ndef test_add():\n    assert add(2, 3) == 5\n\n\n"
     "def test_double():\n    assert double(2) == 4\n"
 )
-# Without the plug-ins of the development environment, pytest starts several times faster.
-PYTEST = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q"
+PYTEST = "python -m pytest -q"
 QUICK_GATE = "grep -q 'a + b' calc.py"
 FIX = "sed -i 's/a - b/a + b/' calc.py"
 WRONG = "sed -i 's/a - b/a * b/' calc.py"

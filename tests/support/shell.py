@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.forking import can_fork, run_forked
 from tests.support.needs import HOST_ENV
 
 SYSTEM_PROGRAMS = """
@@ -29,7 +30,8 @@ class Result:
 
 
 class Shell:
-    def __init__(self, root):
+    def __init__(self, root, *, may_fork=False):
+        self.may_fork = may_fork
         self.home, self.bin, self.cwd = (root / name for name in ("home", "bin", "work"))
         for folder in (self.home, self.bin, self.cwd):
             folder.mkdir()
@@ -41,6 +43,8 @@ class Shell:
             "PATH": f"{self.bin}:{Path(sys.executable).parent}",
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
+            # Without the plug-ins of the development environment, pytest starts several times faster.
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "TILTYARD_LOCK_DIR": str(root),
         }
         (self.home / ".gitconfig").write_text(
@@ -58,6 +62,8 @@ class Shell:
         )
 
     def tiltyard(self, *args, cwd=None, env=None, timeout=240):
+        if self.may_fork and can_fork(self.env | (env or {})):
+            return Result(*run_forked([*map(str, args)], cwd or self.cwd, self.env | (env or {}), timeout))
         with self.start(*args, cwd=cwd, env=env) as process:
             try:
                 stdout, stderr = process.communicate(timeout=timeout)
