@@ -11,7 +11,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -22,11 +21,11 @@ from statistics import median
 import pytest
 
 from benchmarks._projects import PROJECTS, Project
-from tests.support.needs import PROJECT
+from benchmarks._release import RELEASE, UnmeasuredError, use_release
 from tests.support.repos import Repo
 from tests.support.shell import Shell
 
-RELEASE, FILES, BUSY_SECONDS = "d920370", 50_000, 3
+FILES, BUSY_SECONDS = 50_000, 3
 
 # Bubblewrap exits before the first process of its PID namespace, and so never collects that one's CPU time.
 # A subreaper inherits such orphans, and counts them by waiting for them.
@@ -42,10 +41,6 @@ usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 pathlib.Path(sys.argv[1]).write_text(str(usage.ru_utime + usage.ru_stime))
 sys.exit(code)
 """
-
-
-class UnmeasuredError(Exception):
-    """A command did not end as it must for its cost to mean anything."""
 
 
 @dataclass(frozen=True)
@@ -131,31 +126,6 @@ def large_repository(root: Path) -> Row:
 
     (first_then, then), (first_now, now) = two_runs(released), two_runs(current)
     return Row(then, now, then / 2, f"first run: {first_now:.1f}, and {first_then:.1f} at {RELEASE}")
-
-
-def use_release(shell: Shell, folder: Path) -> None:
-    """Put the release's code and entry points ahead of the installed ones."""
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "src", "pyproject.toml"], cwd=PROJECT, capture_output=True, check=False
-    )
-    if archive.returncode:
-        raise UnmeasuredError(f"needs commit {RELEASE}, which a shallow clone lacks")
-    folder.mkdir()
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
-    (metadata := folder / "src" / "tiltyard-0.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: tiltyard\nVersion: 0\n")
-    with (metadata / "entry_points.txt").open("w") as file:
-        for group, entries in project["entry-points"].items():
-            print(
-                f"[{group}]", *(f"{name} = {target}" for name, target in entries.items()), sep="\n", file=file
-            )
-    shell.env["PYTHONPATH"] = str(folder / "src")
-    _, found = metered(
-        shell, sys.executable, "-c", "import tiltyard; print(tiltyard.__file__)", cwd=shell.cwd
-    )
-    if not Path(found.stdout.strip()).is_relative_to(folder):
-        raise UnmeasuredError(f"the installed code shadows the release's: {found.stdout}{found.stderr}")
 
 
 def new_shell(root: Path) -> Shell:
