@@ -57,6 +57,7 @@ def test_run_reports_its_attempts_and_expands_nothing(act, repo):
     code, outputs, summary = act(command="run", args=args)
     assert (code, outputs["verdict"], Path("expanded").exists()) == (0, "admit", False)
     assert "| fixer | passed |" in summary
+    assert (outputs["proof"], "Proof: verified" in summary) == ("verified", True)
 
 
 def test_measure_fails_on_worse(act):

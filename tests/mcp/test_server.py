@@ -64,6 +64,7 @@ def test_an_agent_routes_runs_polls_and_gives_feedback_over_stdio(repo, shell):
     configure()
     run = asyncio.run(converse())
     assert (run["decision"], run["winner"], repo.read("calc.py")) == ("admit", "fixer", BUGGY)
+    assert run["proof"]["level"] == "verified"
     assert "+    return a + b" in run["output"]
     with Ledger.of(Project.find()) as ledger:
         assert find_run(ledger, "last").review == "corrected"

@@ -121,7 +121,7 @@ def _agreement(exhibits: Exhibits) -> Iterator[Step]:
         if opinion.agreement >= (MUCH_THE_SAME if opinion.rival_passed else 1.0):
             yield _support(name, share, opinion)
         elif opinion.rival_passed:
-            yield Step(name=name, check="fail", finding=f"only {share}")
+            yield Step(name=name, check="fail", finding=f"{share}, which is too little")
 
 
 def _support(name: str, finding: str, opinion: Opinion) -> Step:

@@ -19,6 +19,7 @@ class Standing:
     """Some test, its own or another's, fails on the base and passes with it."""
     tests_failed: int
     """The rivals whose tests it fails."""
+    has_proving_tests: bool
     track_record: float
     backing: float
     cost_usd: float
@@ -38,6 +39,7 @@ _GROUNDS = (
     _PROOF,
     _Ground("tests prove the change", lambda each: each.is_tested),
     _Ground("it fails the fewest of the others' new tests", lambda each: -each.tests_failed),
+    _Ground("it brings tests that prove the change", lambda each: each.has_proving_tests),
     _Ground("its worker has the best track record", lambda each: each.track_record, margin=0.01),
     _Ground("it holds the most of what the others changed", lambda each: each.backing),
     _Ground("it cost least", lambda each: -each.cost_usd),
@@ -61,6 +63,7 @@ def standing(
         or bool(attempt.findings.proving_tests)
         or any(each.supports_by_tests for each in opinions),
         tests_failed=sum(each.tests is not None and each.tests.check == "fail" for each in passed),
+        has_proving_tests=bool(attempt.findings.proving_tests),
         track_record=track_record.get(attempt.worker, 0.0),
         # With the root, common ground with many rivals counts for more than a copy of one.
         backing=sum(math.sqrt(each.coverage) for each in passed),

@@ -10,7 +10,7 @@ from tiltyard.records.runs import Decision
 from tiltyard.records.usage import dollars
 from tiltyard.records.words import listed
 from tiltyard.runs.deciding.choosing import choose_among
-from tiltyard.runs.deciding.outdated import ask_if_outdated
+from tiltyard.runs.deciding.outdated import ask_if_outdated, left_outdated
 from tiltyard.runs.deciding.shortlist import passing
 from tiltyard.runs.entries import RouteEnded, Wave
 from tiltyard.runs.opinions import gather_opinions
@@ -22,7 +22,9 @@ async def decide(session: Session) -> Decision:
     passed = passing(session.run)
     decision = await choose_among(session, passed) if passed else _with_none_passed(session)
     session.run.refresh(session.ledger)
-    warnings = tuple(dict.fromkeys([*decision.warnings, *spending_warnings(session)]))
+    warnings = tuple(
+        dict.fromkeys([*decision.warnings, *left_outdated(session.run), *spending_warnings(session)])
+    )
     return with_proof(session, decision.model_copy(update={"warnings": warnings}))
 
 

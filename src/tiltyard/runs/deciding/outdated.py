@@ -33,7 +33,7 @@ def ask_if_outdated(run: Run) -> Decision | None:
     return Decision(
         verdict="ask",
         needs="outdated",
-        reason=f"All {len(candidates)} candidates break {listed(tests)}, which passed on the base.",
+        reason=f"Every candidate breaks {listed(tests)}, which passed on the base.",
         question="\n".join(
             (
                 f"{'Is that test' if one else 'Are those tests'} outdated? If so, the patches are "
@@ -44,6 +44,13 @@ def ask_if_outdated(run: Run) -> Decision | None:
         about=tuple(each.attempt_id for each in held_back),
         outdated=tests,
     )
+
+
+def left_outdated(run: Run) -> list[str]:
+    """A reminder of the tests that a person let the patches break."""
+    known = run.plan.contract.rules.known_failures
+    tests = [test for each in run.entries(Decision) for test in each.outdated if test in known]
+    return [f"Outdated, and failing until you update the tests: {listed(tests)}."] if tests else []
 
 
 def _broken(run: Run, attempt: Attempt) -> set[str]:

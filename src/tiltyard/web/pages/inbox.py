@@ -2,9 +2,10 @@
 
 from sqlalchemy import ColumnElement, func, select
 
-from tiltyard.ledger.run_index import list_runs
+from tiltyard.ledger.run_index import RunRow, list_runs
 from tiltyard.ledger.schema import runs
 from tiltyard.ledger.store import Ledger
+from tiltyard.records.proof import Proof
 from tiltyard.release import history
 from tiltyard.report.rendering import Page
 from tiltyard.runs.next_step import next_command
@@ -26,6 +27,7 @@ def show(source: Source, fields: Fields) -> Page:
     values = {
         "questions": [(row, Run.load(ledger, row.run_id)) for row in asking[:PAGE_SIZE]],
         "admitted": described(ledger, admitted[:PAGE_SIZE]),
+        "proofs": {row.run_id: _proof(ledger, row) for row in admitted[:PAGE_SIZE]},
         "has_more_questions": len(asking) > PAGE_SIZE,
         "has_more_admitted": len(admitted) > PAGE_SIZE,
         "holds": _holds(ledger),
@@ -37,6 +39,10 @@ def show(source: Source, fields: Fields) -> Page:
 def badge(ledger: Ledger) -> str:
     count = len(_holds(ledger)) + _count(ledger, _QUESTIONS) + _count(ledger, _UNREVIEWED)
     return f"{_MOST_COUNTED}+" if count > _MOST_COUNTED else str(count or "")
+
+
+def _proof(ledger: Ledger, row: RunRow) -> Proof | None:
+    return Run.load(ledger, row.run_id).proof if row.mode == "task" else None
 
 
 def _holds(ledger: Ledger) -> list[history.Compared]:
