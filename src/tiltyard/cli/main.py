@@ -5,14 +5,16 @@ import io
 import os
 import sys
 import traceback
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 from tiltyard.cli import commands
 from tiltyard.cli.discovery import apps_in
-from tiltyard.cli.output import PANELS, print_json, progress
+from tiltyard.cli.output import PANELS, print_json, progress, warn
 from tiltyard.errors import Exit, TiltyardError, UsageError
+from tiltyard.workspace.swapping import undo_if_interrupted
 
 
 def build_app() -> typer.Typer:
@@ -37,6 +39,8 @@ def _root(
         raise typer.Exit
     if context.invoked_subcommand is None:
         typer.echo(context.get_help())
+    elif notice := undo_if_interrupted(Path.cwd()):
+        warn(notice)
 
 
 def main() -> NoReturn:

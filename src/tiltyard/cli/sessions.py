@@ -5,7 +5,6 @@ import contextlib
 import importlib
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from types import ModuleType
 from typing import NoReturn, TypeVar
 
@@ -31,11 +30,6 @@ class NamedRun:
     def run(self) -> Run:
         return Run.load(self.ledger, self.row.run_id)
 
-    @property
-    def home(self) -> Project:
-        """The checkout that the run belongs to, wherever the command was typed."""
-        return Project.find(self.row.repo) if Path(self.row.repo).is_dir() else self.project
-
     def mode(self) -> ModuleType:
         """The module in `cli.modes` with `show` and `resume` for this sort of run."""
         return importlib.import_module(f"tiltyard.cli.modes.{self.row.mode}")
@@ -48,7 +42,7 @@ class NamedRun:
 def named_run(reference: str, ledger_url: str | None) -> Iterator[NamedRun]:
     project = Project.find()
     with Ledger.of(project, ledger_url) as ledger:
-        yield NamedRun(project, ledger, find_run(ledger, reference, repo=str(project.root)))
+        yield NamedRun(project, ledger, find_run(ledger, reference, project=project))
 
 
 def drive_watched(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from tiltyard.config.project import Project
 from tiltyard.errors import UsageError
 from tiltyard.ledger.schema import runs, spend
 from tiltyard.ledger.store import Ledger
@@ -43,14 +44,17 @@ def list_runs(
     return ledger.database.read(lambda connection: [RunRow(*row) for row in connection.execute(query)])
 
 
-def find_run(ledger: Ledger, reference: str, *, repo: str | None = None) -> RunRow:
-    """By id, the start of one, or `last`: the newest that is no part of a batch, in `repo` if it has any."""
+def find_run(ledger: Ledger, reference: str, *, project: Project | None = None) -> RunRow:
+    """By id, the start of one, or `last`: this repository's newest that is no part of a batch."""
     if reference == "last":
         on_its_own = runs.c.parent_id.is_(None)
-        here = list_runs(ledger, on_its_own, runs.c.repo == repo, limit=1) if repo else []
-        if found := here or list_runs(ledger, on_its_own, limit=1):
+        found = list_runs(ledger, on_its_own, runs.c.repo == str(project.root), limit=1) if project else []
+        # A project's own ledger goes along when it is moved or copied, and still names the old place.
+        if not found and (project is None or not project.is_repo or ledger.lies_in(project)):
+            found = list_runs(ledger, on_its_own, limit=1)
+        if found:
             return found[0]
-        raise UsageError("no_runs", "There are no runs yet.", 'Start one with `tiltyard run "TASK"`.')
+        raise UsageError("no_runs", "There are no runs here yet.", 'Start one with `tiltyard run "TASK"`.')
     if reference.isascii() and reference.isprintable():
         query = select(runs).where(runs.c.run_id >= reference).order_by(runs.c.run_id).limit(2)
         rows = ledger.database.read(lambda connection: connection.execute(query).all())

@@ -11,7 +11,7 @@ from typing import Self
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from tiltyard.config.project import Project
+from tiltyard.config.project import STATE_NAME, Project
 from tiltyard.ledger.database import RECONNECT_SECONDS, Database, LedgerError
 from tiltyard.ledger.events import E, Event
 from tiltyard.ledger.migrations import make_current
@@ -38,6 +38,11 @@ class Ledger:
     def of(cls, project: Project, url: str | None = None) -> Self:
         """The ledger at `url` or $TILTYARD_LEDGER, or else the project's own."""
         return cls(url or os.environ.get("TILTYARD_LEDGER") or project.open_state() / LEDGER_NAME)
+
+    def lies_in(self, project: Project) -> bool:
+        """It is the one that the project keeps in its own folder."""
+        own = project.root / STATE_NAME / LEDGER_NAME
+        return self.database.is_sqlite and Path(self.database.url.database or "").resolve() == own
 
     def __enter__(self) -> Self:
         return self

@@ -123,7 +123,7 @@ class Tools:
         return {"run_id": run.run_id, "review": review}
 
     def _find(self, reference: str) -> str:
-        return find_run(self._ledger, reference, repo=str(self._project.root)).run_id
+        return find_run(self._ledger, reference, project=self._project).run_id
 
     def _settings(self) -> tuple[Settings, bool]:
         """The caller can edit tiltyard.toml, so --trust covers it only as it was at the start."""

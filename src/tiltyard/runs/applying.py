@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
 from tiltyard.config.project import Project
@@ -17,6 +18,7 @@ from tiltyard.runs.entries import Conflicted, RunPlan
 from tiltyard.runs.session import Session, current_person
 from tiltyard.runs.state import Run
 from tiltyard.workspace import delivery
+from tiltyard.workspace.git import Git
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.snapshot import head_commit, snapshot_of_revision, take_snapshot
 from tiltyard.workspace.trees import PatchConflictError, Trees
@@ -38,7 +40,28 @@ async def apply_run(
     session: Session, project: Project, *, attempt: str | None = None, how: Delivery | None = None
 ) -> Applied | None:
     """All of the patch lands or none of it. None if the checkout already has it."""
-    how, chosen = how or Delivery(), applicable_attempt(session.run, attempt)
+    chosen = applicable_attempt(session.run, attempt)
+    refuse_other_project(session.run, session.ledger, project)
+    waiting = partial(session.venue.watcher.noted, "apply", "Waiting for another `apply` in this checkout.")
+    async with delivery.sole_writer(project.root, waiting):
+        return await _deliver(session, project, chosen, how or Delivery())
+
+
+def refuse_other_project(run: Run, ledger: Ledger, project: Project) -> None:
+    """A copy, a clone or a worktree of the run's repository is the same project."""
+    base, home = run.plan.contract.base, run.started.repo
+    if project.is_repo and (home == str(project.root) or ledger.lies_in(project)):
+        return
+    commit = base and (base.head or base.commit)
+    if not (
+        project.is_repo
+        and Git.of_user(project.root).text_or_none("rev-parse", "-q", "--verify", f"{commit}^{{commit}}")
+    ):
+        message = f"The run {run.run_id} belongs to {home}, and {project.root} is not a checkout of that."
+        raise UsageError("other_project", message, "Type it in the checkout that should change.")
+
+
+async def _deliver(session: Session, project: Project, chosen: Attempt, how: Delivery) -> Applied | None:
     patch = session.ledger.artifact(chosen.patch_id(with_scratch=how.with_scratch) or "")
     current, head = take_snapshot(project), head_commit(project)
     base = session.run.plan.contract.base
@@ -107,6 +130,7 @@ def applicable_attempt(run: Run, reference: str | None) -> Attempt:
 def rebase_plan(run: Run, ledger: Ledger, project: Project, attempt: str | None) -> RunPlan:
     """A new task: the same change, on the checkout as it is now."""
     plan, chosen = run.plan, applicable_attempt(run, attempt)
+    refuse_other_project(run, ledger, project)
     patch = ledger.text(chosen.output_id)
     task = (
         f"Rebase: {plan.task}\n\nThe patch below did this on an earlier state of the project, and now "

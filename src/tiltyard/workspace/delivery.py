@@ -2,35 +2,64 @@
 
 import contextlib
 import os
-import signal
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tiltyard.errors import NeedsPersonError, UsageError
+from tiltyard.records.base import printable
+from tiltyard.records.words import listed
+from tiltyard.workspace import swapping
 from tiltyard.workspace.git import Git, GitError, nul_separated
-from tiltyard.workspace.trees import Change, Trees
+from tiltyard.workspace.guard import scratch_folder
+from tiltyard.workspace.host_lock import OnWait, file_lock
+from tiltyard.workspace.snapshot import ignored_paths
+from tiltyard.workspace.trees import Change, Trees, parse_changes, put_in_index
 
 _LINK_MODE = "120000"
+_COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
+_TOOL_FOLDERS = ("node_modules", ".venv", "venv")
+_UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+
+
+@contextlib.asynccontextmanager
+async def sole_writer(repo: Path, on_wait: OnWait = None) -> AsyncIterator[None]:
+    """Applies to one checkout take turns, so that each is tested on the last one's result."""
+    async with file_lock(swapping.git_directory(repo), on_wait=on_wait):
+        swapping.undo(repo)
+        yield
 
 
 def write_changes(trees: Trees, repo: Path, current: str, target: str) -> None:
     """Take the working files from the tree `current` to `target`: wholly, or not at all."""
     changes = trees.changes(current, target)
     git = trees.git.using(index=trees.new_index(), work_tree=repo)
-    patch = trees.patch(current, target)
     try:
-        git.run("apply", "--check", "--whitespace=nowarn", stdin=patch)
+        git.run("apply", "--check", "--whitespace=nowarn", stdin=trees.patch(current, target))
     except GitError as error:
         message = f"The patch was not applied: {error.stderr}"
         raise NeedsPersonError("apply_refused", message, "Move that file aside, and apply again.") from error
-    with _interrupts_deferred():
-        try:
-            git.run("apply", "--whitespace=nowarn", stdin=patch)
-        except GitError as error:
-            _restore(git, repo, current, changes)
-            message = f"The patch could not be written, and your files are as they were: {error.stderr}"
-            raise NeedsPersonError("apply_refused", message, "Remove the cause, and apply again.") from error
+    try:
+        with swapping.staging_area(repo) as new:
+            git.run("read-tree", target)
+            written = nul_separated(change.path for change in changes if change.status != "D")
+            git.run("checkout-index", f"--prefix={new}/", "-z", "--stdin", stdin=written)
+            _refuse_if_edited(git, current, changes)
+            swapping.swap_in(repo, new, [change.path for change in changes])
+    except (GitError, OSError) as error:
+        cause = error.stderr if isinstance(error, GitError) else error
+        message = f"The patch could not be written, and your files are as they were: {cause}"
+        raise NeedsPersonError("apply_refused", message, "Remove the cause, and apply again.") from error
+
+
+def _refuse_if_edited(git: Git, tree: str, changes: Sequence[Change]) -> None:
+    """Whole files are replaced, so an edit made since the snapshot would be lost."""
+    git.run("read-tree", tree)
+    existing = nul_separated(change.path for change in changes if change.status != "A")
+    git.run("update-index", "--remove", "-z", "--stdin", stdin=existing)
+    if edited := git.paths("diff-index", "--cached", "--name-only", "-z", tree):
+        message = f"Nothing was applied, since you have just changed {listed(edited)}."
+        raise NeedsPersonError("apply_refused", printable(message), "Apply it again.")
 
 
 def refuse_uncommitted(repo: Path, paths: Sequence[str], edited: Sequence[str] | None = None) -> None:
@@ -52,14 +81,38 @@ def _uncommitted(repo: Path, paths: Sequence[str], edited: Sequence[str] | None 
 
 def commit_paths(repo: Path, paths: Sequence[str], message: str) -> str:
     """Commit as the user would, hooks included. Whatever else they have staged stays staged."""
-    user, listed = Git.of_user(repo), ("--pathspec-from-file=-", "--pathspec-file-nul")
+    user = Git.of_user(repo)
     try:
-        user.run("add", "--all", "--force", *listed, stdin=nul_separated(paths))
-        user.run("commit", "--only", "--message", message, *listed, stdin=nul_separated(paths))
+        # `git add` refuses a path that is gone and was never tracked, or that lies below what is now a file.
+        gone = [path for path in paths if not _is_file(repo, path)]
+        user.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone))
+        present = nul_separated(path for path in paths if _is_file(repo, path))
+        user.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=present)
+        _commit_only(user, set(paths), message)
     except GitError as error:
         problem = f"The patch is applied, but git would not commit it: {error.stderr}"
         raise NeedsPersonError("commit_failed", problem, "Commit it yourself.") from error
     return user.text("rev-parse", "HEAD")
+
+
+def _is_file(repo: Path, path: str) -> bool:
+    is_beyond_link = any((repo / parent).is_symlink() for parent in Path(path).parents[:-1])
+    return not is_beyond_link and ((repo / path).is_symlink() or (repo / path).is_file())
+
+
+def _commit_only(user: Git, paths: Collection[str], message: str) -> None:
+    """As `git commit --only`, which itself fails when a file and a folder change places."""
+    if any(user.text_or_none("rev-parse", "-q", "--verify", name) for name in _UNDER_WAY):
+        raise GitError("commit", "a merge, a cherry-pick or a revert is under way")
+    before = user.text("rev-parse", "HEAD")
+    staged = parse_changes(user.paths("diff-index", "--cached", "-z", "--no-renames", before))
+    with scratch_folder() as folder:
+        alone = user.using(index=folder / "index")
+        alone.run("read-tree", before)
+        put_in_index(alone, [each for each in staged if each.path in paths])
+        alone.run("commit", "--message", message)
+    # A hook may have changed what was committed.
+    put_in_index(user, parse_changes(user.paths("diff-tree", "-r", "-z", "--no-renames", before, "HEAD")))
 
 
 def create_branch(trees: Trees, repo: Path, name: str, *, start: str, target: str, message: str) -> str:
@@ -75,9 +128,38 @@ def create_branch(trees: Trees, repo: Path, name: str, *, start: str, target: st
         _stage_patch(user, trees.patch(start, target))
     else:
         _stage_files(user, trees, changes)
-    commit = user.text("commit-tree", user.text("write-tree"), "-p", "HEAD", "-m", message)
+    try:
+        commit = _commit_aside(repo, user.text("write-tree"), message)
+    except GitError as error:
+        problem = f"Git would not commit the patch, so there is no branch: {error.stderr}"
+        raise NeedsPersonError(
+            "commit_failed", problem, "Remove the cause, or apply it to your files."
+        ) from error
     user.run("branch", name, commit)
     return commit
+
+
+def _commit_aside(repo: Path, tree: str, message: str) -> str:
+    """On top of HEAD, signed and checked as the user's commits are. Hooks get a checkout of their own."""
+    user = Git.of_user(repo)
+    hooks = repo / user.text("rev-parse", "--git-path", "hooks")
+    if not any(os.access(hooks / name, os.X_OK) for name in _COMMIT_HOOKS):
+        signing = ["-S"] if user.text_or_none("config", "--bool", "commit.gpgsign") == "true" else []
+        return user.text("commit-tree", *signing, tree, "-p", "HEAD", "-m", message)
+    with scratch_folder() as folder:
+        place = folder / repo.name
+        user.run("worktree", "add", "--detach", "--no-checkout", str(place), "HEAD")
+        try:
+            aside = Git.of_user(place)
+            aside.run("read-tree", "--reset", "-u", tree)
+            # Hooks run tools from ignored folders, such as node_modules.
+            tools = [path.rstrip("/") for path in ignored_paths(repo) if Path(path).name in _TOOL_FOLDERS]
+            for path in (path for path in tools if (place / path).parent.is_dir()):
+                (place / path).symlink_to(repo / path)
+            aside.run("-c", f"core.hooksPath={hooks}", "commit", "--message", message)
+            return aside.text("rev-parse", "HEAD")
+        finally:
+            user.run("worktree", "remove", "--force", str(place))
 
 
 def _stage_patch(user: Git, patch: bytes) -> None:
@@ -90,39 +172,12 @@ def _stage_patch(user: Git, patch: bytes) -> None:
 
 def _stage_files(user: Git, trees: Trees, changes: Sequence[Change]) -> None:
     """As `git add` would: a patch is of the working files, which line endings and filters can set apart."""
-    entries = []
-    for change in sorted(changes, key=lambda change: change.status != "D"):
+    staged = []
+    for change in changes:
         blob = change.blob
         if change.status != "D":
             conversion = "--no-filters" if change.mode == _LINK_MODE else f"--path={change.path}"
             content = trees.git.run("cat-file", "blob", blob)
             blob = user.text("hash-object", "-w", "--stdin", conversion, stdin=content)
-        entries.append(f"{change.mode} {blob}\t{change.path}")
-    user.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=nul_separated(entries))
-
-
-def _restore(git: Git, repo: Path, tree: str, changes: list[Change]) -> None:
-    for change in changes:
-        if change.status == "A":
-            with contextlib.suppress(OSError):
-                (repo / change.path).unlink()
-    git.run("read-tree", tree)
-    for change in changes:
-        if change.status != "A":
-            with contextlib.suppress(GitError):
-                git.run("checkout-index", "--force", "--", change.path)
-
-
-@contextlib.contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    previous = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    if caught:
-        os.kill(os.getpid(), signal.SIGINT)
+        staged.append(replace(change, blob=blob))
+    put_in_index(user, staged)

@@ -16,6 +16,7 @@ from tiltyard.records.base import fingerprint, printable
 from tiltyard.records.contract import Snapshot
 from tiltyard.workspace.git import Git, GitError, create_git_dir, nul_separated
 from tiltyard.workspace.patterns import excluding, generated_files
+from tiltyard.workspace.swapping import undo_if_interrupted
 
 _UNTRACKED_SECRETS = (".env", ".env.local", ".env.*.local", ".env.production")
 _SUBMODULE_MODE = "160000"
@@ -41,6 +42,7 @@ def head_commit(project: Project) -> str:
 def take_snapshot(project: Project) -> Snapshot:
     """The working files byte for byte: uncommitted and untracked ones too, submodules as plain folders."""
     head = head_commit(project)
+    undo_if_interrupted(project.root)
     store = open_store(project, head)
     try:
         tree = _write_working_tree(

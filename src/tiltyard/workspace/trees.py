@@ -1,16 +1,15 @@
 """Patches and trees, worked out in a throwaway git directory with no files on disk."""
 
 import itertools
-import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tiltyard.errors import EvidenceError
 from tiltyard.records.contract import Snapshot
-from tiltyard.workspace.git import Git, GitError, create_git_dir
+from tiltyard.workspace.git import Git, GitError, create_git_dir, nul_separated
 
 
 class PatchConflictError(Exception):
@@ -32,6 +31,21 @@ class Change:
     """A(dded), D(eleted), M(odified) or T (changed type, as from a file to a link)."""
     mode: str
     blob: str
+
+
+def parse_changes(fields: Sequence[str]) -> list[Change]:
+    """From git's raw diff, given `-z` and `--no-renames`."""
+    headers = (header.split() for header in fields[::2])
+    return [
+        Change(path, status, mode, blob)
+        for (_, mode, _, blob, status), path in zip(headers, fields[1::2], strict=True)
+    ]
+
+
+def put_in_index(git: Git, changes: Iterable[Change]) -> None:
+    ordered = sorted(changes, key=lambda change: change.status != "D")
+    entries = nul_separated(f"{each.mode} {each.blob}\t{each.path}" for each in ordered)
+    git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
 
 
 class Trees:
@@ -81,12 +95,7 @@ class Trees:
         return self.git.run("diff-tree", "-r", "-p", "--binary", "--full-index", "-M", old, new)
 
     def changes(self, old: str, new: str) -> list[Change]:
-        fields = self.git.paths("diff-tree", "-r", "-z", "--no-renames", old, new)
-        headers = (header.split() for header in fields[::2])
-        return [
-            Change(path, status, mode, blob)
-            for (_, mode, _, blob, status), path in zip(headers, fields[1::2], strict=True)
-        ]
+        return parse_changes(self.git.paths("diff-tree", "-r", "-z", "--no-renames", old, new))
 
     def line_counts(self, old: str, new: str) -> dict[str, tuple[int, int]]:
         """Lines added and removed, by path. A binary file counts none."""
@@ -95,10 +104,7 @@ class Trees:
         return {path: (0, 0) if plus == "-" else (int(plus), int(minus)) for plus, minus, path in cells}
 
     def with_changes(self, tree: str, changes: Iterable[Change]) -> str:
-        ordered = sorted(changes, key=lambda change: change.status != "D")
-        entries = b"".join(os.fsencode(f"{each.mode} {each.blob}\t{each.path}\0") for each in ordered)
-        git = self._staging(tree)
-        git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
+        put_in_index(git := self._staging(tree), changes)
         return git.text("write-tree")
 
     def read(self, tree: str, path: str) -> bytes | None:

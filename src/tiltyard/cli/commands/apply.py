@@ -38,10 +38,13 @@ def apply(
     with named_run(run, ledger) as named:
         if rebase:
             start_run(
-                rebase_plan(named.run, named.ledger, named.home, attempt), named.home, ledger, as_json=as_json
+                rebase_plan(named.run, named.ledger, named.project, attempt),
+                named.project,
+                ledger,
+                as_json=as_json,
             )
         how = Delivery(commit=commit, branch=branch, confirm=preview, with_scratch=with_scratch)
-        applied = named.drive(partial(apply_run, project=named.home, attempt=attempt, how=how), live=False)
+        applied = named.drive(partial(apply_run, project=named.project, attempt=attempt, how=how), live=False)
     if as_json:
         details = applied.model_dump(mode="json") if applied else {"paths": []}
         print_json({"run_id": named.row.run_id, "applied": True, "already_applied": not applied, **details})

@@ -64,7 +64,7 @@ def report(
         if run == "policy" or (run is None and not list_runs(opened, limit=1)):
             run_id, path = None, write_routing_report(project, opened, output)
         else:
-            run_id = find_run(opened, run or "last", repo=str(project.root)).run_id
+            run_id = find_run(opened, run or "last", project=project).run_id
             path = write_run_report(opened, run_id, output)
     if as_json:
         return print_json({"path": str(path), "run_id": run_id})

@@ -139,7 +139,7 @@ def feedback(
         taught = give_feedback(
             named.ledger,
             named.row.run_id,
-            person=current_person(named.home.root),
+            person=current_person(named.project.root),
             review=review,
             minutes=minutes,
             question_helped=question_helped,
