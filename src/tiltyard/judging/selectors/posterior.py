@@ -100,7 +100,8 @@ class Posterior:
         expected = (past * self._shifts).sum(axis=1)
         variance = prior[:, -1] - (past * explained).sum(axis=1) + noise
         if is_verdict:
-            shift, shrink, fit = _verdict_step(value, expected, variance, np.sqrt(prior[:, -1] + noise))
+            edge = _TIE_MARGIN * np.sqrt(prior[:, -1] + noise)
+            shift, shrink, fit = verdict_step(value, expected, variance, edge)
         else:
             shift, shrink, fit = _score_step(value, expected, variance)
 
@@ -151,11 +152,14 @@ def _score_step(value: float, expected: Floats, variance: Floats) -> tuple[Float
     return surprise / variance, 1 / variance, -(surprise**2 / variance + np.log(variance)) / 2
 
 
-def _verdict_step(
-    value: float, expected: Floats, variance: Floats, prior_spread: Floats
+def verdict_step(
+    value: float, expected: Floats, variance: Floats, edge: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The same for a verdict, which only says in what range the margin fell: match its first two moments."""
-    spread, edge = np.sqrt(variance), _TIE_MARGIN * prior_spread
+    """The same for a verdict, which only says in what range the margin fell: match its first two moments.
+
+    A margin within `edge` of 0 is a tie.
+    """
+    spread = np.sqrt(variance)
     low = edge if value > 0 else -edge if value == 0 else -np.inf
     high = -edge if value < 0 else edge if value == 0 else np.inf
     # The clipping keeps one freak verdict from overturning all the others.
