@@ -83,7 +83,7 @@ class Adaptive:
         if self._model is None:
             return Standings(self._draw, [0.0] * size, chances=[0.0] * size, stopped=self._stopped)
         if isinstance(self._model, Forecaster):
-            forecast = self._model.forecast(self._scored())
+            forecast = self._model.forecast()
             order, scores, chances = self._by_quality(forecast.scores), forecast.scores, forecast.chances()
         else:
             means, covariance = self._model.belief()
@@ -119,7 +119,7 @@ class Adaptive:
 
     def _most_telling(self, forecaster: Forecaster, wanted: int) -> list[Job]:
         """The verdicts that say most about who would win the round robin, whoever they are between."""
-        forecast = forecaster.forecast(self._scored())
+        forecast = forecaster.forecast()
         leader, *rivals = (index for index in self._by_quality(forecast.scores) if self._valid[index])
         spent = sum(self._valid) / 2 / self.planned_calls
         if forecast.doubt(leader) > _DOUBT_AT_THE_CAP * spent:
@@ -136,9 +136,6 @@ class Adaptive:
     def _stop(self, why: Stop) -> list[Job]:
         self._stopped = why
         return []
-
-    def _scored(self) -> list[bool]:
-        return [count > 0 for count in self._valid]
 
     def _by_quality(self, means: Floats) -> list[int]:
         return sorted(self._draw, key=lambda index: (not self._valid[index], -round(float(means[index]), 9)))

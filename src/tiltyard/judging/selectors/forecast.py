@@ -10,7 +10,7 @@ weighted by how well it has predicted the verdicts.
 """
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, product
 
@@ -71,6 +71,8 @@ class Forecaster:
         self._weights = np.array(field.weights) / sum(field.weights)
         # By who is first and who is second: the weighted verdicts so far, and the weight still to come.
         self._heard, self._unheard = np.zeros((size, size)), 1 - np.eye(size)
+        self._scored = np.zeros(size, dtype=bool)
+        self._latest: Forecast | None = None
 
         choices = np.array(list(product(_BIASES, _LEANINGS, _NOISES, _TIE_MARGINS)))
         bias, leaning, self._noises, tie_margin = choices[:, :, 0].T
@@ -90,6 +92,8 @@ class Forecaster:
     def observe(self, first: int, second: int, criterion: int, scores: Scores) -> None:
         self._heard[first, second] += self._weights[criterion] * np.sign(scores.margin)
         self._unheard[first, second] -= self._weights[criterion]
+        self._scored[[first, second]] = True
+        self._latest = None
 
         loading = np.zeros(2 * self._size + 1)
         loading[[first, second, self._size + first, self._size + second, -1]] = 1, -1, 1, 1, 1
@@ -105,18 +109,22 @@ class Forecaster:
         self._roots -= (gain * step[:, None])[:, :, None] * reach[:, None, :]
         self._log_odds += fit
 
-    def forecast(self, scored: Sequence[bool]) -> Forecast:
-        """Only the `scored` take part. One verdict stands for all of a pair's unheard criteria."""
-        verdicts = self._play()
+    def forecast(self) -> Forecast:
+        self._latest = self._latest or self._tally(self._play())
+        return self._latest
+
+    def _tally(self, verdicts: NDArray[np.int8]) -> Forecast:
+        """Only the scored take part. One verdict stands for all of a pair's unheard criteria."""
+        scored = self._scored
         unheard = (self._unheard * np.outer(scored, scored)).astype(np.float32)
         totals = _net_wins(self._heard)[:, None] + _net_wins(verdicts * unheard[:, :, None])
-        totals[np.logical_not(scored)] = -np.inf
-        mean_result = totals.mean(axis=1) / (2 * (sum(scored) - 1))
+        totals[~scored] = -np.inf
+        mean_result = totals.mean(axis=1) / (2 * (scored.sum() - 1))
         scores = LOWEST_SCORE + (HIGHEST_SCORE - LOWEST_SCORE) * (1 + mean_result) / 2
         return Forecast(np.where(scored, scores, 0), verdicts, totals > totals.max(axis=0) - _SAME_TOTAL)
 
     def _play(self) -> NDArray[np.int8]:
-        """Each hypothesis gets its share of the plays."""
+        """A verdict on every pair in every play. Each hypothesis gets its share of the plays."""
         odds = np.exp(self._log_odds - self._log_odds.max()).cumsum()
         bounds = [0, *np.rint(self._plays * odds / odds[-1]).astype(int).tolist()]
         shares = np.diff(bounds)
@@ -128,7 +136,7 @@ class Forecaster:
         margins = self._noise_draws * noises
         margins += (merits + leanings + bias)[:, None]
         margins -= merits - leanings
-        return np.subtract(margins > edges, margins < -edges, dtype=np.int8)
+        return np.asarray(np.subtract(margins > edges, margins < -edges, dtype=np.int8))
 
 
 def _mirrored_draws(dice: np.random.Generator, shape: tuple[int, ...], plays: int) -> NDArray[np.float32]:
