@@ -4,13 +4,17 @@ import csv
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 
 from benchmarks import DATA
 
 VERDICTS = DATA / "judging" / "vicuna80_n8_gpt4_verdicts.csv"
+FOUR_JUDGES = DATA / "judging" / "vicuna80_n5_four_judges.csv"
 VOTES = DATA / "judging" / "vicuna80_human_votes.csv"
+POINTS = {"first": 1, "tie": 0.5, "second": 0}
+"""For the candidate shown first."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ def recorded(size: int, count: int, seed: int = 0) -> Iterator[Trial]:
     points = defaultdict(list)
     with VOTES.open() as stream:
         for row in csv.DictReader(stream):
-            won = {"first": 1, "tie": 0.5, "second": 0}[row["verdict"]]
+            won = POINTS[row["verdict"]]
             points[row["task"], row["first"], row["second"]].append(won)
             points[row["task"], row["second"], row["first"]].append(1 - won)
     tasks, models = (sorted({key[part] for key in verdicts}) for part in (0, 1))
@@ -106,3 +110,27 @@ def recorded(size: int, count: int, seed: int = 0) -> Iterator[Trial]:
             return {"verdict": verdicts[task, chosen[int(request.first)], chosen[int(request.second)]]}
 
         yield Trial(judge, {index for index in range(size) if shares[index] > max(shares) - 1e-9}, ["c0"])
+
+
+def recorded_round_robin(name: str, size: int, count: int, seed: int = 0) -> Iterator[Trial]:
+    """One of the four judges, on each task's answers, shuffled. The best top its own round robin."""
+    with FOUR_JUDGES.open() as stream:
+        verdicts = {
+            (row["question_id"], row["first"], row["second"]): row["verdict"]
+            for row in csv.DictReader(stream)
+            if row["judge"] == name
+        }
+    tasks, models = (sorted({key[part] for key in verdicts}) for part in (0, 1))
+    dice = np.random.default_rng([seed, size])
+    for number in range(count):
+        task, chosen = tasks[number % len(tasks)], dice.permutation(models)[:size].tolist()
+        points = [0.0] * size
+        for first, second in permutations(range(size), 2):
+            won = POINTS[verdicts[task, chosen[first], chosen[second]]]
+            points[first] += won
+            points[second] += 1 - won
+
+        def judge(request, task=task, chosen=chosen):
+            return {"verdict": verdicts[task, chosen[int(request.first)], chosen[int(request.second)]]}
+
+        yield Trial(judge, {index for index in range(size) if points[index] == max(points)}, ["c0"])

@@ -8,15 +8,30 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks._judges import PROFILES, VERDICTS, Trial, recorded, simulated
+from benchmarks._judges import (
+    FOUR_JUDGES,
+    PROFILES,
+    VERDICTS,
+    Trial,
+    recorded,
+    recorded_round_robin,
+    simulated,
+)
 from tiltyard import rank
 
 SCALE = float(os.environ.get("TILTYARD_BENCH_SCALE", "1"))
-TRIALS = {4: 4000, 8: 1600, 16: 600}
+TRIALS = {4: 4000, 5: 2400, 8: 1600, 16: 600}
+ROUND_ROBINS = {
+    "Bard's round robin": "bard",
+    "GPT-3.5's round robin": "gpt35",
+    "GPT-4's round robin": "gpt4",
+    "Vicuna's round robin": "vicuna-13b",
+}
 CALL_SHARES = {
     "chat": {4: 0.40, 8: 0.30, 16: 0.20},
     "code": {4: 0.40, 8: 0.30, 16: 0.20},
     "recorded GPT-4": {4: 0.60, 8: 0.55},
+    **{name: {5: 0.70} for name in ROUND_ROBINS},
 }
 LEADS = {("chat", 8): 0.01, ("chat", 16): 0.04}
 LARGEST_SHORTFALL = 0.01
@@ -83,4 +98,10 @@ def main() -> bool:
         met += [compare("recorded GPT-4", size, recorded) for size in CALL_SHARES["recorded GPT-4"]]
     else:
         print(f"\nSkipped the recorded verdicts: {VERDICTS} is missing.")
+    if FOUR_JUDGES.exists():
+        met += [
+            compare(name, 5, partial(recorded_round_robin, judge)) for name, judge in ROUND_ROBINS.items()
+        ]
+    else:
+        print(f"\nSkipped the four recorded judges: {FOUR_JUDGES} is missing.")
     return all(met)
