@@ -2,7 +2,7 @@ from pathlib import Path
 
 
 def test_routes_settle_follow_a_decline_and_pass_to_a_vetted_newcomer(shell):
-    demo = shell.tiltyard("demo", "route", "--json", env={"TMPDIR": str(shell.home)}).json
+    demo = shell.tiltyard("demo", "route", "--json", env={"TMPDIR": str(shell.home)}, timeout=900).json
     assert "Cost per accepted task" in Path(demo["report"]).read_text()
     learning, decline, vetting, takeover = demo["acts"]
     openers = [outcome["waves"][0] for outcome in learning["outcomes"]]

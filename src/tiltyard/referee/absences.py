@@ -47,6 +47,22 @@ def absent_part(run: GateRun, contract: Contract, goal: Goal) -> str | None:
     return None
 
 
+def unwritten_tests(run: GateRun, contract: Contract, goal: Goal) -> set[str]:
+    """The files that the task is to write, where a runner reports each as a test that cannot load."""
+    files = (
+        test
+        for test in having(run.outcomes, "unloadable")
+        if matches(test, registry.patterns("test_modules"))
+    )
+    named = [test for test in files if goal.mentions(posixpath.basename(test))]
+    if not named or contract.base is None:
+        return set()
+    paths = Git.private(Path(contract.base.store)).paths(
+        "ls-tree", "-r", "-z", "--name-only", contract.base.tree
+    )
+    return {test for test in named if not any(path.endswith(test) for path in paths)}
+
+
 def _declared(names: list[str], base: Snapshot, cwd: str) -> Iterator[str]:
     git = Git.private(Path(base.store))
     paths = git.paths("ls-tree", "-r", "-z", "--name-only", base.tree)

@@ -13,11 +13,11 @@ from tiltyard.records.contract import Contract, Gate, Goal, Rules
 from tiltyard.records.evidence import WHOLE_BUILD, BaseGate, Baseline
 from tiltyard.records.words import counted, listed
 from tiltyard.referee import blame, signs
-from tiltyard.referee.absences import absent_part, missing_modules
+from tiltyard.referee.absences import absent_part, missing_modules, unwritten_tests
 from tiltyard.referee.gates import GateRun, run_gate
 from tiltyard.referee.installed_project import arrange_imports
 from tiltyard.referee.neighbours import Company
-from tiltyard.referee.per_test import FAILING, is_known_failure
+from tiltyard.referee.per_test import FAILING, having, is_known_failure
 from tiltyard.referee.reports import tests_run
 from tiltyard.referee.stage import SetupError, Stage
 from tiltyard.referee.staging import in_thread, open_stage
@@ -142,9 +142,11 @@ class _Survey:
         is_awaited = "." in name and self._goal.mentions(posixpath.basename(name.partition("::")[0]))
         if problem := (None if is_awaited else cause) or await self._why_unable(index, steady):
             raise _CannotRunError(run, problem)
+        unwritten = await in_thread(unwritten_tests, run, self._contract, self._goal)
+        outcomes = {test: outcome for test, outcome in (run.outcomes or {}).items() if test not in unwritten}
         return BaseGate(
             result=Standard(self._rules).weigh(run).result(self._files),
-            outcomes=run.outcomes,
+            outcomes=None if run.outcomes is None else outcomes,
             tests_run=tests_run(run.process.output) if run.outcomes is None else None,
             leaves_files=index in self._builders,
             flaky=steady.flaky,
@@ -153,7 +155,7 @@ class _Survey:
             test_files=tuple(sorted(run.report.files if run.report else ())),
             rewrites=steady.rewrites,
             ports=steady.ports,
-            awaits_tests=is_awaited,
+            awaits_tests=is_awaited or bool(unwritten and unwritten == having(run.outcomes, *FAILING)),
         )
 
     async def _why_unable(self, index: int, steady: blame.Steady) -> str | None:
