@@ -77,6 +77,9 @@ step() {
 }
 
 mkdir -p "$tools/done"
+# Tests that have already started wait for this lock.
+exec 9<"$tools/done"
+flock 9
 (($#)) || set -- python pytest django tox uv node rust nextest go gocache jvm jars
 for name; do
     step "$name"

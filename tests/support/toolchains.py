@@ -1,5 +1,7 @@
 """The test runners that scripts/install_toolchains.sh installs, as a user's shell would have them."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import sys
@@ -34,7 +36,15 @@ QUICK_JVM = (
 )
 
 
+def _wait_for_installer():
+    with contextlib.suppress(FileNotFoundError):
+        descriptor = os.open(TOOLCHAINS / "done", os.O_RDONLY)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        os.close(descriptor)
+
+
 def installed(step):
+    _wait_for_installer()
     if not (TOOLCHAINS / "done" / step).exists():
         needs.missing(f"needs a toolchain: run `scripts/install_toolchains.sh {step}`")
     return TOOLCHAINS / step

@@ -67,7 +67,7 @@ def test_a_review_and_its_minutes_teach_the_router(repo):
         assert "Nothing needs you" in client.post(f"/runs/{run_id}/feedback", data=form | {"minutes": 6}).text
         run = Run.load(ledger, run_id)
     assert [(each.review, each.minutes) for each in run.entries(Feedback)] == [("rejected", 6)]
-    assert {lesson.topic for lesson in run.entries(Taught)[-1].lessons} == {"overturn", "charge"}
+    assert {lesson.topic for lesson in run.entries(Taught)[-1].lessons} == {"review", "charge"}
 
 
 def test_an_answer_carries_the_run_on(repo):

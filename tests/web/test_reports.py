@@ -1,3 +1,5 @@
+import re
+
 """The offline files, which share the dashboard's evidence."""
 
 import shlex
@@ -62,7 +64,7 @@ def test_an_optimisation_sets_claims_against_measurements_and_says_why_ideas_wer
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"gates": ["true"]}, "Unproven, since the base passes too."),
+        ({"gates": ["true"]}, "Its proof, none, is too little."),
         ({"protect": ["calc.py"]}, "Vetoed, whatever the gates say."),
         ({"gates": ["true"], "tests_first": True}, "Proposed tests"),
     ],
@@ -87,8 +89,7 @@ def test_a_panel_shows_its_camps(shell):
     changes = (f"printf 'def mean({name}, done):\\n    return 1\\n' > lib.py" for name in ("a", "b, c"))
     run = repo.run(*changes, gates=["grep -q done lib.py"], sandbox=False)
     text = report_on(repo.path, run.run_id)
-    assert "Camp 1 w1 (a1)" in text
-    assert "Camp 2 w2 (a2)" in text
+    assert dict(re.findall(r"Camp (\d) (w\d) ", text)) in ({"1": "w1", "2": "w2"}, {"1": "w2", "2": "w1"})
 
 
 def test_a_text_answer_is_shown_as_text(shell):

@@ -106,12 +106,12 @@ class Referee:
         ):
             status = "invalid"
             reason = f"it removes {listed(borrowed)}, so the gates imported the installed project's copy"
+        fixes = await self._fixes(gauntlet, tree, changes, results) if status == "passed" else []
         proving = (
-            await proving_tests(gauntlet, tree, changes, guarded, self.goal)
+            await proving_tests(gauntlet, tree, changes, guarded, self.goal, is_verified=bool(fixes))
             if status in ("passed", "needs_review")
             else []
         )
-        fixes = await self._fixes(gauntlet, tree, changes, results) if status == "passed" else []
         surface = await asyncio.to_thread(lambda: tuple(api_changes(trees, tree, changes, rules)))
         doubted = guarded.edits or guarded.new_tests
         return Findings(

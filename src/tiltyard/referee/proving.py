@@ -34,7 +34,13 @@ def lacks_one_of(names: Collection[str], message: str) -> bool:
 
 
 async def proving_tests(
-    gauntlet: Gauntlet, tree: str, changes: Sequence[Change], guarded: Guarded, goal: Goal
+    gauntlet: Gauntlet,
+    tree: str,
+    changes: Sequence[Change],
+    guarded: Guarded,
+    goal: Goal,
+    *,
+    is_verified: bool = False,
 ) -> list[str]:
     """For a bug, a test must have run: that it cannot compile or import on the base proves nothing."""
     trees, tests = gauntlet.trees, guarded.own_tests
@@ -43,7 +49,9 @@ async def proving_tests(
     await gauntlet.note("running its tests on the base")
     code = [change for change in changes if change not in tests]
     names = {name.text for name in await asyncio.to_thread(new_names, trees, tree, code)}
-    search = _Search(gauntlet, guarded, names, is_absence_enough=goal.calls_for(names))
+    search = _Search(
+        gauntlet, guarded, names, is_absence_enough=goal.calls_for(names), must_repeat=not is_verified
+    )
     proving, was_blocked = await search.on(
         await asyncio.to_thread(trees.with_changes, trees.base.tree, tests)
     )
@@ -60,6 +68,8 @@ class _Search:
     guarded: Guarded
     new_names: set[str]
     is_absence_enough: bool
+    must_repeat: bool
+    """False where no level of proof rests on these tests."""
 
     async def on(self, tree: str) -> tuple[list[str], bool]:
         """The tests that fail on this tree every time, and whether any could not run."""
@@ -70,7 +80,7 @@ class _Search:
             run = await self.gauntlet.run_one(tree, index, Company.ANYONE)
             failed, blocked = self._sorted(index, own, run)
             for _ in range(blame.repeats_needed(run) - 1):
-                if failed:
+                if failed and self.must_repeat:
                     repeated = self._sorted(
                         index, own, await self.gauntlet.run_one(tree, index, Company.OTHER_PROJECTS)
                     )[0]
