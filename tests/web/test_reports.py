@@ -1,7 +1,6 @@
-import re
-
 """The offline files, which share the dashboard's evidence."""
 
+import re
 import shlex
 from pathlib import Path
 
