@@ -65,6 +65,7 @@ def main() -> NoReturn:
         traceback.print_exc()
         fix = "This is a bug in Tiltyard. Please report it with the traceback."
         _refuse(TiltyardError("fault", f"{type(error).__name__}: {error}", fix), Exit.FAULT)
+    gc.freeze()  # The last collection would only free memory that is about to be given back.
     if code == Exit.INTERRUPTED:
         _refuse(TiltyardError("interrupted", "Interrupted.", "Finished work is kept."), Exit.INTERRUPTED)
     sys.exit(int(code or 0))

@@ -19,10 +19,11 @@ def ecosystems() -> tuple[Ecosystem, ...]:
 
 
 def ecosystems_of(files: Collection[str]) -> tuple[Ecosystem, ...]:
+    listing = "\0".join(files) + "\0"  # One search, where a look at each of many paths is slow.
     return tuple(
         each
         for each in ecosystems()
-        if not each.markers or any(path.endswith(each.markers) for path in files)
+        if not each.markers or any(f"{end}\0" in listing for end in each.markers)
     )
 
 

@@ -182,7 +182,7 @@ class Sorter:
     @cached_property
     def _in_use(self) -> tuple[Ecosystem, ...]:
         """An example in a document is a test only in a project of its language."""
-        return registry.ecosystems_of(self._trees.files(self._trees.base.tree))
+        return registry.ecosystems_of(self._trees.paths(self._trees.base.tree))
 
     def _both(self, change: Change) -> tuple[str, str]:
         """The file's own text, and the base's."""

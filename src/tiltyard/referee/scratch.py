@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Contract, Goal
+from tiltyard.referee.diffs import read_diff
 from tiltyard.referee.guarded import is_test_file
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.patterns import matches
@@ -44,7 +45,8 @@ class Tidied:
 
 def tidy(patch: bytes, contract: Contract, goal: Goal) -> Tidied:
     """The patch without what is plainly scratch."""
-    if contract.base is None or not re.search(rb"^(new file|copy from|rename from) ", patch, re.MULTILINE):
+    files = read_diff(patch.decode(errors="replace"))
+    if contract.base is None or not any(_is_oddly_named(file.path) for file in files):
         return Tidied(patch)
     with scratch_folder() as folder:
         trees = Trees(contract.base, folder / "git")
@@ -159,7 +161,7 @@ class _Sieve:
 
     @cached_property
     def _on_base(self) -> Collection[str]:
-        return self.trees.files(self.trees.base.tree)
+        return set(self.trees.paths(self.trees.base.tree))
 
     @cached_property
     def _keeps_tests_at_root(self) -> bool:

@@ -83,11 +83,11 @@ class Git:
 
     def paths(self, *args: str) -> list[str]:
         """For commands given `-z`."""
-        return [os.fsdecode(path) for path in self.run(*args).split(b"\0") if path]
+        return list(filter(None, os.fsdecode(self.run(*args)).split("\0")))
 
 
 def nul_separated(paths: Iterable[str]) -> bytes:
-    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+    return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
 def create_git_dir(

@@ -126,6 +126,9 @@ class Trees:
     def write(self, content: bytes) -> str:
         return self.git.text("hash-object", "-w", "--stdin", stdin=content)
 
+    def paths(self, tree: str) -> list[str]:
+        return self.git.paths("ls-tree", "-r", "-z", "--name-only", tree)
+
     def files(self, tree: str) -> dict[str, str]:
         """Blob ids by path."""
         rows = (row.split("\t", 1) for row in self.git.paths("ls-tree", "-r", "-z", tree))
