@@ -56,7 +56,7 @@ def test_a_local_model_fixes_a_bug_and_its_patch_is_admitted_and_applied(shell):
         result
     )
     won = result.json["attempts"][-1]
-    assert [file["path"] for file in won["files"]] == ["average.py"]
+    assert result.json["proof"]["level"] == "verified"
     assert won["gates"][0]["tests"]["fixed"] and won["usage"]["output_tokens"] > 0 and won["cost_usd"] == 0
     assert (shell.cwd / "average.py").read_text() == SOURCE
 
