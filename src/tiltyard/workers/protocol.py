@@ -31,6 +31,8 @@ class Assignment:
     """Runs those gates in `folder`: whether they passed, and their output."""
     verbatim: bool = False
     """Add only the worker's own instructions to the prompt, and read no remark out of the answer."""
+    budget_usd: float | None = None
+    """What is left to spend, for a program that can keep to a limit. None is no limit."""
 
 
 class Worker(Protocol):

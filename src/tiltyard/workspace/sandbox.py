@@ -45,6 +45,8 @@ class Sandbox:
     """Out of sight even inside a folder that is mounted."""
     network: bool = True
     moved: tuple[Mount, ...] = ()
+    needed_hosts: tuple[str, ...] = ()
+    """What the command must reach even where hosts are limited, such as its provider."""
 
     @classmethod
     def if_available(cls, wanted: bool = True) -> Self:
@@ -56,6 +58,9 @@ class Sandbox:
 
     def allowing(self, *, read_only: Iterable[Path] = (), writable: Iterable[Path] = ()) -> Self:
         return replace(self, read_only=(*self.read_only, *read_only), writable=(*self.writable, *writable))
+
+    def reaching(self, hosts: Iterable[str]) -> Self:
+        return replace(self, needed_hosts=(*self.needed_hosts, *hosts))
 
     def hiding(self, paths: Iterable[Path]) -> Self:
         return replace(self, hidden=(*self.hidden, *paths))
