@@ -118,3 +118,9 @@ def test_a_file_in_doubt_stays_and_is_pointed_out(library, task, path, text):
 def test_scratch_in_a_protected_folder_still_disqualifies(library):
     run = race(fix=[GUARD, write("vault/repro.py", "x = 1\n")], options={"protect": ["vault/"]})
     assert run.attempts[0].status == "disqualified"
+
+
+def test_a_patch_that_may_need_its_scratch_has_not_lost_until_it_was_tested_with_it(library):
+    gate = f"test ! -e repro.py || kill -9 $$; {GATE}"
+    needs_it = [GUARD, write("repro.py", "x = 1\n"), write("lib.py", "__import__('rep' + 'ro')\n")]
+    assert race(gates=[gate], fix=needs_it).attempts[0].status == "invalid"

@@ -67,7 +67,8 @@ class AttemptJob(Job[Attempt]):
                 if tidied.left_out and findings.status != "passed":
                     # Nothing names those files, but only the gates can tell that nothing needs them.
                     whole = await self._findings(work, work.output, referee)
-                    if whole.status == "passed":
+                    is_loss_in_doubt = findings.status == "failed" and whole.status != "failed"
+                    if whole.status == "passed" or is_loss_in_doubt:
                         tidied, findings = Tidied(work.output), whole
             except (GitError, OSError) as error:
                 findings = Findings(status="invalid", reason=f"the referee could not test it: {error}")
