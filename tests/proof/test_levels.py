@@ -23,6 +23,8 @@ from tiltyard.records.contract import Goal
 from tiltyard.referee.proof import MEASURED_CHANCES
 from tiltyard.runs import replies
 from tiltyard.runs.rechecking import recheck
+from tiltyard.stats.proportions import wilson_interval
+from tiltyard.suites.summary import WorkerScore, best_first
 
 
 def test_fixing_a_test_of_the_base_is_verified_unless_the_patch_rewrote_it(library):
@@ -134,6 +136,15 @@ def test_an_admit_says_its_level_its_chance_and_what_would_raise_it(library, she
     assert proof["chance"] == pytest.approx(MEASURED_CHANCES["self_tested"] * 10 / 11, abs=0.001)
     shell.tiltyard("report", "last", "--output", shell.home / "run.html")
     assert "0 right of 1 review" in (shell.home / "run.html").read_text()
+
+
+def test_a_batch_takes_missing_proof_for_neither_a_loss_nor_a_lead():
+    def score(worker, passed, decided):
+        interval = wilson_interval(passed, decided)
+        return WorkerScore.model_construct(worker=worker, passed=passed, interval=interval, usd_per_pass=1)
+
+    scores = [score("one proved", 1, 1), score("some failed", 7, 10), score("some unproved", 6, 6)]
+    assert [each.worker for each in best_first(scores)] == ["some unproved", "some failed", "one proved"]
 
 
 def test_a_no_op_under_the_gate_true_scores_nothing(library, shell):

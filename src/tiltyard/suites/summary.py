@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any
 
@@ -92,7 +92,7 @@ class BatchSummary(Record):
     def conclusion(self) -> str:
         if not (self.every_worker and self.workers and (best := self.workers[0]).passed):
             return ""
-        sentences = [f"{best.worker} did the most tasks, at {dollars(best.usd_per_pass)} each."]
+        sentences = [f"{best.worker} leads, at {dollars(best.usd_per_pass)} for each task done."]
         for each in self.differences:
             finding = "is within noise" if each.is_noise else "is more than noise"
             sentences.append(
@@ -133,7 +133,7 @@ def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
         )
     scoring, grades = _stored_under(ledger, batch_id)
     done = {worker: _done(made, scoring) for worker, made in by_worker.items()}
-    scores = sorted((_score(made, done[worker], grades) for worker, made in by_worker.items()), key=_standing)
+    scores = best_first(_score(made, done[worker], grades) for worker, made in by_worker.items())
     rivals = scores[1:] if plan.template.tournament else []
     return BatchSummary(
         run_id=batch_id,
@@ -154,14 +154,14 @@ def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
     )
 
 
-def _standing(score: WorkerScore) -> tuple[float, float, str]:
-    """Unproved passes lower a standing, though not the rate. An unknown price is not the lowest."""
-    tried = score.attempts - score.undecided + score.unproved
-    return (
-        -score.passed / max(tried, 1),
-        math.inf if score.usd_per_pass is None else score.usd_per_pass,
-        score.worker,
-    )
+def best_first(scores: Iterable[WorkerScore]) -> list[WorkerScore]:
+    """By the least rate that the evidence allows, so that missing evidence is no loss and no lead."""
+
+    def rank(score: WorkerScore) -> tuple[float, float, str]:
+        least = score.interval[0] if score.interval and score.passed else 0
+        return -least, math.inf if score.usd_per_pass is None else score.usd_per_pass, score.worker
+
+    return sorted(scores, key=rank)
 
 
 def _stored_under(ledger: Ledger, batch_id: str) -> tuple[dict[str, tuple[str, ...]], list[Grade]]:
