@@ -59,6 +59,22 @@ def test_tests_scratch_and_documents_are_no_code(path, text):
     assert (agreement(FIX, FIX + extra), agreement(extra, extra)) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("path", "is_code"),
+    [
+        ("django/test/client.py", True),
+        ("src/shop/test/client.py", True),
+        ("django/test/test_client.py", False),
+        ("django/test/conftest.py", False),
+        ("shop/tests/helpers.py", False),
+        ("test/helpers.py", False),
+    ],
+)
+def test_the_tools_for_testing_that_a_package_ships_are_code(path, is_code):
+    fix = diff(path, SOURCE, SOURCE.replace("a - b", "a + b"))
+    assert agreement(fix, fix) == is_code
+
+
 def test_tests_inside_a_source_file_are_ignored():
     source = LANGUAGES["calc.rs"][0]
     fixed = source.replace("a - b", "a + b")

@@ -35,6 +35,12 @@ def test_a_change_stands_beside_what_it_replaces_and_is_highlighted():
     assert ("k", "return") in new.spans
 
 
+def test_changed_lines_cannot_pass_for_another_file():
+    patch = "diff --git a/x.sql b/x.sql\n@@ -1 +1 @@\n--- a/README\n+++ b/README\n@@ -9 +9 @@\n-1\n+2\n"
+    [file] = side_by_side(patch).files
+    assert (file.path, [len(hunk.rows) for hunk in file.hunks]) == ("x.sql", [1, 1])
+
+
 def test_a_binary_is_named_and_a_long_patch_is_cut():
     binary = "diff --git a/a b.png b/a b.png\nGIT binary patch\n" + "zzzz\n" * 5000
     diff = side_by_side(binary + "diff --git a/x b/x\n@@ -0,0 +1,100 @@\n" + "+x\n" * 100, most_lines=14)

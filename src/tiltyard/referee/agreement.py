@@ -20,15 +20,17 @@ from pygments.util import ClassNotFound
 from tiltyard.ecosystems import registry
 from tiltyard.errors import UsageError
 from tiltyard.records.contract import Rules
-from tiltyard.referee.diffs import FileDiff, Hunk, read_diff
 from tiltyard.referee.guarded import is_test_material, with_tests_of
 from tiltyard.referee.scratch import LEFTOVERS, looks_like_scratch, stands_apart
+from tiltyard.workspace.diffs import FileDiff, Hunk, read_diff
 from tiltyard.workspace.patterns import matches
 
 _DOCUMENTS = (
     *("*.md", "*.rst", "*.adoc", "**/docs/**/*.txt", "**/doc/**/*.txt", "changelog.d/", "newsfragments/"),
     *("README*", "CHANGELOG*", "CHANGES*", "HISTORY*", "NEWS*", "AUTHORS*", "!*.py", "!*.js", "!*.java"),
 )
+# A Python package may ship these to its users, as `django.test` is shipped.
+_TOOLS_FOR_TESTING = ("/*/test/*.py", "!/src/test/*.py", "!/test*/test/*.py", "/src/*/test/*.py")
 _INDENTED = ("*.py", "*.pyi", "*.pyx", "*.yaml", "*.yml", "*.nim", "*.hs", "*.coffee")
 _LONGEST_LEXED_LINE = 1000  # Some lexers take quadratic time on long lines.
 _LONGEST_LEXED_HUNK = 200_000
@@ -79,11 +81,17 @@ def code_change(patch: str, rules: Rules | None = None) -> CodeChange:
     files = [
         file
         for file in read_diff(patch)
-        if not (is_test_material(file.path, rules or Rules()) or matches(file.path, _DOCUMENTS))
+        if not (_is_test(file, rules or Rules()) or matches(file.path, _DOCUMENTS))
     ]
     edited = [file for file in files if not file.is_new]
     code = [file for file in files if not (file.is_new and _is_beside_the_point(file, edited))]
     return frozenset(edit for file in code for edit in _edits(file))
+
+
+def _is_test(file: FileDiff, rules: Rules) -> bool:
+    if file.is_new or not matches(file.path, _TOOLS_FOR_TESTING):
+        return is_test_material(file.path, rules)
+    return matches(file.path, (*registry.patterns("test_modules", "runner_files"), *rules.guard))
 
 
 def _written(change: CodeChange) -> CodeChange:

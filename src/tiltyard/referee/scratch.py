@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from tiltyard.records.base import printable
 from tiltyard.records.contract import Contract, Goal
-from tiltyard.referee.diffs import read_diff
 from tiltyard.referee.guarded import is_test_file
+from tiltyard.workspace.diffs import read_diff
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, PatchConflictError, Trees
@@ -45,7 +45,7 @@ class Tidied:
 
 def tidy(patch: bytes, contract: Contract, goal: Goal) -> Tidied:
     """The patch without what is plainly scratch."""
-    files = read_diff(patch.decode(errors="replace"))
+    files = read_diff(patch.decode(errors="replace"), is_gits=True)
     if contract.base is None or not any(_is_oddly_named(file.path) for file in files):
         return Tidied(patch)
     with scratch_folder() as folder:

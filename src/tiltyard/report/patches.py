@@ -13,6 +13,7 @@ from pygments.token import Comment, Keyword, Name, Number, String, is_token_subt
 from pygments.util import ClassNotFound
 
 from tiltyard.report.filters import clipped
+from tiltyard.workspace.diffs import FileDiff, Hunk, read_diff
 
 MOST_LINES = 1500
 _LONGEST_LINE = 2000
@@ -40,21 +41,21 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Hunk:
+class ShownHunk:
     header: str
     rows: Sequence[tuple[Line | None, Line | None]]
 
 
 @dataclass(frozen=True)
-class FileDiff:
+class ShownFile:
     path: str
     notes: Sequence[str]
-    hunks: Sequence[Hunk]
+    hunks: Sequence[ShownHunk]
 
 
 @dataclass(frozen=True)
 class Diff:
-    files: Sequence[FileDiff]
+    files: Sequence[ShownFile]
     lines_left_out: int
 
 
@@ -62,27 +63,19 @@ def side_by_side(patch: str, most_lines: int = MOST_LINES) -> Diff:
     # A binary file's body is of no use to a reader, and would use up the lines.
     patch = re.sub(r"(?ms)^(GIT binary patch\n).*?(?=^diff --git |\Z)", r"\1", patch)
     lines = patch.removesuffix("\n").split("\n")
-    files = [_file(part) for part in _split_before("diff --git ", lines[:most_lines])]
+    files = [_shown(file) for file in read_diff("\n".join(lines[:most_lines]), is_gits=True)]
     return Diff(files, max(len(lines) - most_lines, 0))
 
 
-def _split_before(start: str, lines: Sequence[str]) -> list[Sequence[str]]:
-    places = [place for place, line in enumerate(lines) if line.startswith(start)]
-    return [lines[first:last] for first, last in itertools.pairwise([*places, len(lines)])]
+def _shown(file: FileDiff) -> ShownFile:
+    lexer = _lexer(PurePosixPath(file.path).suffix or PurePosixPath(file.path).name)
+    hunks = [ShownHunk(hunk.position, list(_rows(hunk, lexer))) for hunk in file.hunks]
+    return ShownFile(file.path, [line for line in file.header.split("\n") if line.startswith(_NOTES)], hunks)
 
 
-def _file(lines: Sequence[str]) -> FileDiff:
-    header = list(itertools.takewhile(lambda line: not line.startswith("@@ "), lines))
-    named = [line[4:] for line in header if line.startswith(("--- ", "+++ ")) and line[4:] != "/dev/null"]
-    path = named[-1].strip('\t"')[2:] if named else header[0].rpartition(" b/")[2]
-    lexer = _lexer(PurePosixPath(path).suffix or PurePosixPath(path).name)
-    hunks = [Hunk(part[0], list(_rows(part, lexer))) for part in _split_before("@@ ", lines)]
-    return FileDiff(path, [line for line in header if line.startswith(_NOTES)], hunks)
-
-
-def _rows(hunk: Sequence[str], lexer: Lexer) -> Iterator[tuple[Line | None, Line | None]]:
-    starts = _HUNK.match(hunk[0])
-    body = [line for line in hunk[1:] if line.startswith((" ", "-", "+"))]
+def _rows(hunk: Hunk, lexer: Lexer) -> Iterator[tuple[Line | None, Line | None]]:
+    starts = _HUNK.match(hunk.position)
+    body = [line for line in hunk.lines if line.startswith((" ", "-", "+"))]
     old = _side([line for line in body if line[0] != "+"], int(starts[1]) if starts else 1, lexer)
     new = _side([line for line in body if line[0] != "-"], int(starts[2]) if starts else 1, lexer)
     for _, stretch in itertools.groupby((line[0] for line in body), key=" ".__eq__):

@@ -5,16 +5,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_FILE_START = re.compile(r"^(?=diff --git )|^(?=--- .*\n\+\+\+ .*\n@@)", re.MULTILINE)
+_GIT_FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
+_ANY_FILE_START = re.compile(r"^(?=diff --git )|^(?=--- .*\n\+\+\+ .*\n@@)", re.MULTILINE)
 _GIT_HEADER = re.compile(r'diff --git .* "?[bw]/(.*?)"?$|diff --git \S+ (\S+)$', re.MULTILINE)
 _NAMES = re.compile(r'^--- "?([^\t\n]*?)"?(?:\t.*)?\n\+\+\+ "?([^\t\n]*?)"?(?:\t.*)?$', re.MULTILINE)
 _NO_FILE = "/dev/null"
 
 
 class Hunk(NamedTuple):
-    before: str
-    after: str
-    starts_the_file: bool
+    position: str
+    """The line that starts with `@@`."""
+    lines: tuple[str, ...]
+    """Each after its sign."""
+
+    @property
+    def before(self) -> str:
+        return self._side("-")
+
+    @property
+    def after(self) -> str:
+        return self._side("+")
+
+    @property
+    def starts_the_file(self) -> bool:
+        return re.match(r"@@ -[01]\b", self.position) is not None
+
+    def _side(self, sign: str) -> str:
+        return "".join(f"{line[1:]}\n" for line in self.lines if line[:1] in ("", " ", sign))
 
 
 @dataclass(frozen=True)
@@ -30,10 +47,14 @@ class FileDiff:
         return "".join(hunk.after for hunk in self.hunks)
 
 
-def read_diff(patch: str) -> Iterator[FileDiff]:
-    """The counts in the hunks' headers are not used, since people and models get them wrong."""
+def read_diff(patch: str, *, is_gits: bool = False) -> Iterator[FileDiff]:
+    """The counts in the hunks' headers are not used, since people and models get them wrong.
+
+    In a diff that is known to be git's own, no changed lines can pass for the start of another file.
+    """
     sections: list[str] = []
-    for part in _FILE_START.split(patch.removeprefix("\ufeff").replace("\r\n", "\n"))[1:]:
+    file_start = _GIT_FILE_START if is_gits else _ANY_FILE_START
+    for part in file_start.split(patch.removeprefix("\ufeff").replace("\r\n", "\n"))[1:]:
         if part.startswith("--- ") and sections and _is_git_header_of(sections[-1], part):
             sections[-1] += part
         else:
@@ -59,7 +80,4 @@ def _path(header: str) -> str:
 
 def _hunk(body: str) -> Hunk:
     position, *lines = body.split("\n")
-    before, after = (
-        "".join(f"{line[1:]}\n" for line in lines if line[:1] in ("", " ", sign)) for sign in "-+"
-    )
-    return Hunk(before, after, starts_the_file=re.match(r"@@ -[01]\b", position) is not None)
+    return Hunk(position, tuple(lines))
