@@ -15,7 +15,7 @@ def reaches(level: Level, required: Level) -> bool:
     return LEVELS.index(level) >= LEVELS.index(required)
 
 
-class Step(Record):
+class ProofStep(Record):
     """One piece of evidence about one attempt. `invalid` means that it is missing."""
 
     name: str
@@ -41,4 +41,4 @@ class Proof(Record):
     """The estimated share of such patches that are right."""
     reviews: Reviews = Reviews()
     """The repository's own record at this level, which has corrected `chance`."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[ProofStep, ...] = ()

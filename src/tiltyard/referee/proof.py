@@ -10,7 +10,7 @@ from typing import Protocol
 from tiltyard.records.evidence import Findings
 from tiltyard.records.judging import Approval
 from tiltyard.records.panels import Opinion
-from tiltyard.records.proof import LEVELS, Level, Proof, Reviews, Step
+from tiltyard.records.proof import LEVELS, Level, Proof, ProofStep, Reviews
 from tiltyard.records.words import counted, listed
 
 MUCH_THE_SAME = 0.5
@@ -60,85 +60,91 @@ class Exhibits:
 class Witness(Protocol):
     """One sort of evidence. It gives no step where it does not apply."""
 
-    def __call__(self, exhibits: Exhibits) -> Iterator[Step]: ...
+    def __call__(self, exhibits: Exhibits) -> Iterator[ProofStep]: ...
 
 
-def _gates(exhibits: Exhibits) -> Iterator[Step]:
+def _gates(exhibits: Exhibits) -> Iterator[ProofStep]:
     findings = exhibits.findings
     if findings.status != "passed":
         is_veto = findings.status in ("failed", "disqualified")
-        yield Step(name="gates", check="fail" if is_veto else "invalid", finding=findings.reason)
+        yield ProofStep(name="gates", check="fail" if is_veto else "invalid", finding=findings.reason)
     elif findings.fixes:
-        yield Step(name="gates", check="pass", finding=f"fixes {listed(findings.fixes)}", proves="verified")
+        yield ProofStep(
+            name="gates", check="pass", finding=f"fixes {listed(findings.fixes)}", proves="verified"
+        )
     elif findings.gates:
-        yield Step(name="gates", check="pass", finding="they pass, but no test of yours fails without it")
+        yield ProofStep(
+            name="gates", check="pass", finding="they pass, but no test of yours fails without it"
+        )
     else:
-        yield Step(name="gates", check="invalid", finding="no gate applies to it")
+        yield ProofStep(name="gates", check="invalid", finding="no gate applies to it")
 
 
-def _benchmark(exhibits: Exhibits) -> Iterator[Step]:
+def _benchmark(exhibits: Exhibits) -> Iterator[ProofStep]:
     if (found := exhibits.findings.measurement) is None:
         return
     if found.verdict == "improved":
-        yield Step(name="benchmark", check="pass", finding=found.reason, proves="verified")
+        yield ProofStep(name="benchmark", check="pass", finding=found.reason, proves="verified")
     elif found.verdict == "inconclusive":
-        yield Step(name="benchmark", check="invalid", finding=found.reason)
+        yield ProofStep(name="benchmark", check="invalid", finding=found.reason)
     else:
         check = "pass" if exhibits.findings.status == "passed" else "fail"
-        yield Step(name="benchmark", check=check, finding=found.reason)
+        yield ProofStep(name="benchmark", check=check, finding=found.reason)
 
 
-def _own_tests(exhibits: Exhibits) -> Iterator[Step]:
+def _own_tests(exhibits: Exhibits) -> Iterator[ProofStep]:
     findings, name = exhibits.findings, "own tests"
     added = [test for gate in findings.gates if gate.tests and not gate.hidden for test in gate.tests.added]
     if findings.proving_tests:
         finding = f"fail on the base and pass with it: {listed(findings.proving_tests)}"
-        yield Step(name=name, check="pass", finding=finding, proves="self_tested")
+        yield ProofStep(name=name, check="pass", finding=finding, proves="self_tested")
     elif added and findings.status == "passed":
-        yield Step(name=name, check="fail", finding=f"none runs and fails on the base: {listed(added)}")
+        yield ProofStep(name=name, check="fail", finding=f"none runs and fails on the base: {listed(added)}")
     elif findings.status == "passed":
-        yield Step(name=name, check="invalid", finding="it brought none that ran and failed on the base")
+        yield ProofStep(name=name, check="invalid", finding="it brought none that ran and failed on the base")
 
 
-def _rivals_tests(exhibits: Exhibits) -> Iterator[Step]:
+def _rivals_tests(exhibits: Exhibits) -> Iterator[ProofStep]:
     for opinion in exhibits.opinions:
         if (tests := opinion.tests) is None:
             continue
         name = f"tests of {opinion.rival}"
         if tests.check != "pass":
-            yield Step(name=name, check=tests.check, finding=tests.reason)
+            yield ProofStep(name=name, check=tests.check, finding=tests.reason)
         elif tests.supporting:
             finding = f"fail on the base and pass with it: {listed(tests.supporting)}"
             yield _support(name, finding, opinion)
         else:
-            yield Step(name=name, check="invalid", finding="they pass, but none runs and fails on the base")
+            yield ProofStep(
+                name=name, check="invalid", finding="they pass, but none runs and fails on the base"
+            )
 
 
-def _agreement(exhibits: Exhibits) -> Iterator[Step]:
+def _agreement(exhibits: Exhibits) -> Iterator[ProofStep]:
     for opinion in exhibits.opinions:
         name, share = f"agreement with {opinion.rival}", f"{opinion.agreement:.0%} of the change is shared"
         # The difference from a patch that failed may be the very thing that matters.
         if opinion.agreement >= (MUCH_THE_SAME if opinion.rival_passed else 1.0):
             yield _support(name, share, opinion)
         elif opinion.rival_passed:
-            yield Step(name=name, check="fail", finding=f"{share}, which is too little")
+            yield ProofStep(name=name, check="fail", finding=f"{share}, which is too little")
 
 
-def _support(name: str, finding: str, opinion: Opinion) -> Step:
+def _support(name: str, finding: str, opinion: Opinion) -> ProofStep:
     if opinion.dependence:
-        return Step(name=name, check="invalid", finding=f"{finding}, but {opinion.dependence}")
-    return Step(name=name, check="pass", finding=finding, proves="corroborated")
+        return ProofStep(name=name, check="invalid", finding=f"{finding}, but {opinion.dependence}")
+    return ProofStep(name=name, check="pass", finding=finding, proves="corroborated")
 
 
-def _approval(exhibits: Exhibits) -> Iterator[Step]:
+def _approval(exhibits: Exhibits) -> Iterator[ProofStep]:
     if approval := exhibits.approval:
         if approval.approved:
-            yield Step(name="judge", check="pass", finding=approval.reason, proves="judged")
+            yield ProofStep(name="judge", check="pass", finding=approval.reason, proves="judged")
         else:
             has_spoken = bool(approval.comparisons) and all(each.scores for each in approval.comparisons)
-            yield Step(name="judge", check="fail" if has_spoken else "invalid", finding=approval.reason)
+            yield ProofStep(name="judge", check="fail" if has_spoken else "invalid", finding=approval.reason)
     if exhibits.approved_by:
-        yield Step(
+        yield ProofStep(
             name="person", check="pass", finding=f"{exhibits.approved_by} approved it", proves="judged"
         )
 

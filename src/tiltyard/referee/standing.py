@@ -12,7 +12,7 @@ from tiltyard.records.proof import LEVELS, Level, Proof, reaches
 
 
 @dataclass(frozen=True)
-class Standing:
+class Merits:
     is_admissible: bool
     level: int
     is_tested: bool
@@ -28,7 +28,7 @@ class Standing:
 
 class _Ground(NamedTuple):
     words: str
-    merit: Callable[[Standing], float]
+    merit: Callable[[Merits], float]
     margin: float = 1e-9
     """A smaller lead than this decides nothing."""
 
@@ -54,9 +54,9 @@ def standing(
     track_record: Mapping[str, float],
     *,
     required: Level,
-) -> Standing:
+) -> Merits:
     passed = [each for each in opinions if each.rival_passed]
-    return Standing(
+    return Merits(
         is_admissible=reaches(proof.level, required),
         level=LEVELS.index(proof.level),
         is_tested=proof.level == "verified"
@@ -72,7 +72,7 @@ def standing(
     )
 
 
-def in_order(standings: Mapping[str, Standing]) -> tuple[list[str], str]:
+def in_order(standings: Mapping[str, Merits]) -> tuple[list[str], str]:
     """Best first, whatever order they are given in, and the ground on which the first leads."""
     left, order, grounds = dict(standings), [], []
     while left:
@@ -83,7 +83,7 @@ def in_order(standings: Mapping[str, Standing]) -> tuple[list[str], str]:
     return order, grounds[0]
 
 
-def _best(standings: Mapping[str, Standing]) -> tuple[str, str]:
+def _best(standings: Mapping[str, Merits]) -> tuple[str, str]:
     field = dict(standings)
     if len(field) == 1:
         return next(iter(field)), ""

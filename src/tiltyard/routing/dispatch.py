@@ -13,7 +13,7 @@ from tiltyard.records.proof import Level, reaches
 from tiltyard.routing import boundary
 from tiltyard.routing.experience import Experience
 from tiltyard.routing.explanations import Plan
-from tiltyard.routing.opinions import Comparison
+from tiltyard.routing.opinions import OpinionLimits
 from tiltyard.routing.profile import Profile
 from tiltyard.routing.router import Router
 
@@ -93,7 +93,7 @@ class Dispatcher:
             self.profile.kind,
             self.weak_gate,
             eligible=self._eligible,
-            comparison=None if all(map(self._is_stranger, self._untried)) else self._comparison,
+            opinion_limits=None if all(map(self._is_stranger, self._untried)) else self._opinion_limits,
         )
 
     @cached_property
@@ -135,8 +135,8 @@ class Dispatcher:
         return self.seconds_left is not None and self.seconds_left <= 0
 
     @property
-    def _comparison(self) -> Comparison:
-        return Comparison(self.kin, self.dollars_left, list(filter(self._is_stranger, self.list_prices)))
+    def _opinion_limits(self) -> OpinionLimits:
+        return OpinionLimits(self.kin, self.dollars_left, list(filter(self._is_stranger, self.list_prices)))
 
     @property
     def _eligible(self) -> list[str]:
@@ -180,7 +180,7 @@ class Dispatcher:
         first, *rivals = dict.fromkeys([*order, *(() if self.attempts else self._by_strength())])
         if self.weak_gate:
             # Kin cannot corroborate each other, so they come last.
-            rivals.sort(key=lambda rival: self._comparison.are_kin(first, rival))
+            rivals.sort(key=lambda rival: self._opinion_limits.are_kin(first, rival))
         field = (first, *rivals[:1])
         costs = {belief.worker: belief.cost_usd for belief in self.router.beliefs(self.profile.kind)}
         if self.dollars_left is not None and (
@@ -219,7 +219,9 @@ class Dispatcher:
         leader = self.leader
         if leader is None:
             return Route(workers=(), reason="An attempt passed.")
-        others = [worker for worker in self._untried if not self._comparison.are_kin(leader.worker, worker)]
+        others = [
+            worker for worker in self._untried if not self._opinion_limits.are_kin(leader.worker, worker)
+        ]
         if reason := self._why_no_opinion(leader, others):
             return Route(workers=(), reason=reason)
         advice = self.router.second_opinion(
@@ -228,7 +230,7 @@ class Dispatcher:
             self.weak_gate,
             leader=leader.worker,
             is_short=leader.is_short,
-            comparison=self._comparison,
+            opinion_limits=self._opinion_limits,
             eligible=self._eligible,
         )
         if advice.worker:

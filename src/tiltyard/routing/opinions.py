@@ -25,7 +25,7 @@ _CORROBORATE = 1 - (1 - _AGREE) * (1 - np.array([[TESTS_BACK_RIGHT], [TESTS_BACK
 
 
 @dataclass(frozen=True)
-class Comparison:
+class OpinionLimits:
     """The limits within which a caller who can compare patches may buy opinions."""
 
     kin: Mapping[str, Collection[str]] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Opinions:
+class ScriptWeigher:
     """Weighs scripts. A script asks its workers in turn, and stops as soon as two patches agree."""
 
     view: Outlook
@@ -49,7 +49,7 @@ class Opinions:
     waiting: Sequence[int]
     stakes: Stakes
     slots: int
-    comparison: Comparison
+    opinion_limits: OpinionLimits
 
     def best_pair(self, usual: int) -> Option | None:
         """Two cheaper workers, and then either the strongest or the one that would usually go first."""
@@ -124,7 +124,7 @@ class Opinions:
 
     @property
     def _known(self) -> list[int]:
-        return [one for one in self.waiting if self.names[one] not in self.comparison.strangers]
+        return [one for one in self.waiting if self.names[one] not in self.opinion_limits.strangers]
 
     @property
     def _by_strength(self) -> list[int]:
@@ -132,10 +132,10 @@ class Opinions:
         return sorted(self._known, key=lambda worker: -chances[worker])
 
     def _are_kin(self, one: int, other: int) -> bool:
-        return self.comparison.are_kin(self.names[one], self.names[other])
+        return self.opinion_limits.are_kin(self.names[one], self.names[other])
 
     def _fits(self, script: Sequence[int]) -> bool:
-        budget = math.inf if self.comparison.dollars_left is None else self.comparison.dollars_left
+        budget = math.inf if self.opinion_limits.dollars_left is None else self.opinion_limits.dollars_left
         return len(script) <= self.slots and sum(self.costs[worker] for worker in script) <= budget
 
 

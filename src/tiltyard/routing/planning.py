@@ -9,7 +9,7 @@ import numpy as np
 from tiltyard.routing.beliefs import Beliefs
 from tiltyard.routing.cascade import MARGIN, Outlook, Stakes, Try, outlook
 from tiltyard.routing.explanations import Option, Plan, Step, Stop, interval, passing, quoted_cost
-from tiltyard.routing.opinions import Comparison, Opinions, explain_choice
+from tiltyard.routing.opinions import OpinionLimits, ScriptWeigher, explain_choice
 from tiltyard.routing.tasks import Progress
 
 
@@ -41,8 +41,8 @@ class Decision:
         duel = rival.worker != first.worker and self._pays(rival)
         return [first.worker, rival.worker] if duel else [first.worker]
 
-    def opinions(self, comparison: Comparison) -> Opinions:
-        return Opinions(
+    def opinions(self, opinion_limits: OpinionLimits) -> ScriptWeigher:
+        return ScriptWeigher(
             self._expected,
             self._quotes,
             self.names,
@@ -50,19 +50,19 @@ class Decision:
             self.waiting,
             self.stakes,
             self.slots,
-            comparison,
+            opinion_limits,
         )
 
-    def explain(self, worth_reason: str, comparison: Comparison | None) -> Plan:
+    def explain(self, worth_reason: str, opinion_limits: OpinionLimits | None) -> Plan:
         plan = self._direct_plan(worth_reason)
         # The strategies are weighed without the luck of exploration, which either could be given.
         usual = replace(self, random=None, may_duel=False)
-        if comparison is None or not (self.weak_gate and self.next and usual.next):
+        if opinion_limits is None or not (self.weak_gate and self.next and usual.next):
             return plan
-        if plan.next[0] in comparison.strangers:
+        if plan.next[0] in opinion_limits.strangers:
             return plan  # A stranger is in no pair, so this is its only way to a record.
         direct = usual._direct(usual._order()[0])
-        pair = self.opinions(comparison).best_pair(usual.next[0])
+        pair = self.opinions(opinion_limits).best_pair(usual.next[0])
         choice = {
             "options": (direct, pair) if pair else (direct,),
             "strategy_reason": explain_choice(direct, pair),

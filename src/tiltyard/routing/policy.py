@@ -5,7 +5,7 @@ import math
 from tiltyard.records.base import Record
 from tiltyard.routing.experience import Experience
 from tiltyard.routing.explanations import Belief, Plan
-from tiltyard.routing.opinions import Comparison
+from tiltyard.routing.opinions import OpinionLimits
 from tiltyard.routing.router import Router
 
 _WIDE_INTERVAL = 0.4
@@ -48,7 +48,10 @@ def describe_policy(router: Router, experience: Experience) -> Policy:
 
 def _kind_policy(router: Router, experience: Experience, kind: str) -> KindPolicy:
     plan, beliefs = router.usual_plan(kind), router.beliefs(kind)
-    weak_plan, leads = router.usual_plan(kind, weak_gate=True, comparison=Comparison()), router.leads(kind)
+    weak_plan, leads = (
+        router.usual_plan(kind, weak_gate=True, opinion_limits=OpinionLimits()),
+        router.leads(kind),
+    )
     doubts = {
         "little evidence on": [
             each for each in beliefs if each.right_interval[1] - each.right_interval[0] > _WIDE_INTERVAL

@@ -12,7 +12,7 @@ from tiltyard.errors import UsageError
 from tiltyard.routing.beliefs import Beliefs, Seen, Verdict
 from tiltyard.routing.cascade import Stakes, outlook
 from tiltyard.routing.explanations import Advice, Belief, Plan, interval, is_ahead, passing, quoted_cost
-from tiltyard.routing.opinions import Comparison
+from tiltyard.routing.opinions import OpinionLimits
 from tiltyard.routing.planning import Decision
 from tiltyard.routing.snapshot import Snapshot
 from tiltyard.routing.tasks import Progress, Tasks
@@ -86,13 +86,15 @@ class Router:
         *,
         eligible: Collection[str] | None = None,
         duel: bool | None = None,
-        comparison: Comparison | None = None,
+        opinion_limits: OpinionLimits | None = None,
     ) -> Plan:
         """What `choose` would answer, what would follow it, and why.
 
-        A caller who can compare patches passes `comparison`, and the plan may then buy a second opinion.
+        A caller who can compare patches passes `opinion_limits`, and the plan may then buy a second opinion.
         """
-        return self._decide(task_id, kind, weak_gate, eligible, duel).explain(self.worth_reason, comparison)
+        return self._decide(task_id, kind, weak_gate, eligible, duel).explain(
+            self.worth_reason, opinion_limits
+        )
 
     def usual_plan(
         self,
@@ -100,10 +102,10 @@ class Router:
         weak_gate: bool = False,
         *,
         eligible: Collection[str] | None = None,
-        comparison: Comparison | None = None,
+        opinion_limits: OpinionLimits | None = None,
     ) -> Plan:
         """The plan for a fresh task of this kind when the router is not exploring."""
-        return self._decide(None, kind, weak_gate, eligible, False).explain(self.worth_reason, comparison)
+        return self._decide(None, kind, weak_gate, eligible, False).explain(self.worth_reason, opinion_limits)
 
     def second_opinion(
         self,
@@ -113,7 +115,7 @@ class Router:
         *,
         leader: str,
         is_short: bool,
-        comparison: Comparison,
+        opinion_limits: OpinionLimits,
         eligible: Collection[str] | None = None,
     ) -> Advice:
         """Whether to try another worker, now that the leader's patch has passed and none agrees with it.
@@ -121,7 +123,7 @@ class Router:
         `is_short` says that the patch cannot be admitted unless one does.
         """
         decision = self._decide(task_id, kind, weak_gate, eligible, False)
-        return decision.opinions(comparison).advice(self._index(leader), is_short)
+        return decision.opinions(opinion_limits).advice(self._index(leader), is_short)
 
     def observe(
         self,

@@ -10,7 +10,7 @@ from tiltyard.runs.state import Run
 
 
 @dataclass(frozen=True)
-class Result:
+class AttemptResult:
     passed: bool
     weak_gate: bool
     level: Level | None = None
@@ -20,7 +20,7 @@ class Result:
     """False where it rests only on the patch having been taken."""
 
 
-def result_of(run: Run, attempt: Attempt) -> Result | None:
+def result_of(run: Run, attempt: Attempt) -> AttemptResult | None:
     """None where the attempt says nothing yet of its worker: it asked, awaits a person, or was invalid."""
     result = _by_hidden_tests(run, attempt) or _by_gates(run, attempt)
     if attempt.status != "passed" or (verdict := _by_people(run, attempt)) is None:
@@ -29,7 +29,7 @@ def result_of(run: Run, attempt: Attempt) -> Result | None:
     if result and result.right is not None and not is_firm:
         return result
     if not (result and result.passed):
-        result = Result(True, True, run.proof_of(attempt).level)
+        result = AttemptResult(True, True, run.proof_of(attempt).level)
     return replace(result, right=right, is_firm=is_firm)
 
 
@@ -39,9 +39,9 @@ def known_right(run: Run, attempt: Attempt) -> bool | None:
     return result.right if result and result.is_firm else None
 
 
-def _by_gates(run: Run, attempt: Attempt) -> Result | None:
+def _by_gates(run: Run, attempt: Attempt) -> AttemptResult | None:
     is_task, ruling = run.started.mode == "task", run.ruling
-    failure = Result(False, is_task and run.weak_gate)
+    failure = AttemptResult(False, is_task and run.weak_gate)
     if attempt.status == "needs_review":
         # Its edits to tests were needless if a rival did without them, and wrong if a person said so.
         return failure if run.decision in ("admit", "reject") and attempt in run.round else None
@@ -52,29 +52,29 @@ def _by_gates(run: Run, attempt: Attempt) -> Result | None:
     if attempt.status != "passed":
         return None
     if run.plan.contract.base is None:
-        return Result(True, False)
+        return AttemptResult(True, False)
     if (level := run.proof_of(attempt).level) == "verified":
-        return Result(True, False, level)
+        return AttemptResult(True, False, level)
     if not is_task:
         return None
-    return failure if run.is_hollow(attempt) else Result(True, True, level)
+    return failure if run.is_hollow(attempt) else AttemptResult(True, True, level)
 
 
-def _by_hidden_tests(run: Run, attempt: Attempt) -> Result | None:
+def _by_hidden_tests(run: Run, attempt: Attempt) -> AttemptResult | None:
     """Hidden tests are a review of what the visible gates passed."""
     if calibration := run.latest(Calibration):
         grade = next((each for each in calibration.grades if each.attempt_id == attempt.attempt_id), None)
         if grade is None or grade.right is None or (grade.level is None and grade.right):
             return None
         if grade.level is None:
-            return Result(False, calibration.weak_gate)
-        return Result(True, grade.level != "verified", grade.level, grade.right)
+            return AttemptResult(False, calibration.weak_gate)
+        return AttemptResult(True, grade.level != "verified", grade.level, grade.right)
     gates, on_base = attempt.findings.gates, run.baseline.gates if attempt.findings.gates else ()
     needs = {gate.result.hidden for gate in on_base if gate.shows_need}
     if needs != {True} or all(gate.hidden for gate in gates) or not gates[-1].hidden:
         return None
     is_decided = attempt.status in ("passed", "failed")
-    return Result(True, True, right=attempt.status == "passed") if is_decided else None
+    return AttemptResult(True, True, right=attempt.status == "passed") if is_decided else None
 
 
 def _by_people(run: Run, attempt: Attempt) -> tuple[bool, bool] | None:
