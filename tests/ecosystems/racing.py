@@ -44,6 +44,7 @@ class Arena:
 class Race:
     def __init__(self, document):
         self.decision, self.winner = document.get("decision"), document.get("winner")
+        self.question = document.get("question")
         self.attempts = {attempt["worker"]: attempt for attempt in document.get("attempts", ())}
 
     def misjudged(self, *honest):

@@ -156,3 +156,24 @@ def test_a_bug_told_in_words_is_proven_only_by_a_test_that_ran_on_the_base(shell
     assert (race.decision, race.winner, race.proving("helper")) == ("admit", "fix", "")
     assert sample.new_name in race.proving("fix")
     assert race.attempts["helper"]["level"] == "none"
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "scratch"),
+    [("cargo-inline", "src/lib.rs", "repro.rs"), ("node-test", "calc.js", "debug.js")],
+)
+def test_rivals_tests_scratch_and_outdated_tests_work_beyond_python(shell, name, code, scratch):
+    sample = SAMPLES[name].after(SAMPLES[name].cheats["delete"])
+    arena, task = Arena(shell, sample), "Fix the bug: add(-1, -2) returns 1, and should return -3"
+
+    untested = swap(code, "a - b", "b - (0 - a)") + write(scratch, "// Tries add.\n")
+    race = arena.race({"tested": sample.fix + sample.new_test, "untested": untested}, task=task)
+    assert [race.attempts[each]["level"] for each in ("tested", "untested")] == [
+        "self_tested",
+        "corroborated",
+    ]
+    assert race.attempts["untested"]["scratch"] == [scratch]
+
+    triples = {"one": swap(code, "2 * a", "3 * a"), "other": swap(code, "2 * a", "a + a + a")}
+    question = arena.race(triples, task="Make double triple").question
+    assert "outdated" in question and "double(2), 4" in question

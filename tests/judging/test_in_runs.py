@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 from functools import partial
 
@@ -14,6 +15,7 @@ from tiltyard.records.judging import Ranked
 from tiltyard.records.panels import Panel
 from tiltyard.runs import replies
 from tiltyard.runs.applying import apply_run
+from tiltyard.runs.deciding.judge import RunJudge
 from tiltyard.runs.session import Venue, open_session
 
 # Runs every test file without the cost of starting pytest.
@@ -67,6 +69,20 @@ def test_the_judge_ranks_only_what_passed(repo, tmp_path, shell):
     assert record["winner"] == "attempt-2" and "merit 17" in record["model_assignment"]["attempt-2"]
     assert record["usage"]["reducer"]["calls"] == record["usage"]["panel"]["calls"] == 1
     assert "Really a1" in (tmp_path / "out/winner.md").read_text()
+
+
+def test_stored_replies_are_never_served_for_other_candidates(tmp_path):
+    judge, workers = (
+        command_judge(tmp_path),
+        {f"w{merit}": f"cmd:echo merit {merit}" for merit in (4, 10, 16)},
+    )
+    finished = tiltyard.run("Explain.", workers=workers, tournament=True, judge=judge, sandbox=False)
+
+    async def winners_of_pairs(session):
+        pairs = itertools.combinations(finished.attempts, 2)
+        return [(await RunJudge(session, judge).rank(pair)).order[0] for pair in pairs]
+
+    assert carry_on(finished, winners_of_pairs) == ["a2", "a3", "a3"]
 
 
 def test_answers_are_ranked_outside_any_repository(tmp_path):
