@@ -96,6 +96,18 @@ def test_families(spec, family):
         ("API key not valid", 400, "auth"),
         ("unexpected status 503", None, "server"),
         ("Unable to connect", None, "network"),
+        ("Server is temporarily limiting requests (not your usage limit)", 429, "rate_limit"),
+        ("API Error: Server is temporarily limiting requests (not your usage limit)", None, "rate_limit"),
+        ("Prompt is too long", 400, "model"),
+        ("Codex ran out of room in the model's context window. Start a new thread.", None, "model"),
+        ("{'code': 'context_length_exceeded'}", 400, "model"),
+        ("Your input exceeds the context window of this model.", None, "model"),
+        ("The input token count (1200000) exceeds the maximum number of tokens allowed", 400, "model"),
+        ("request (9000 tokens) exceeds the available context size (4096 tokens)", 400, "model"),
+        ("The 'gpt-6' model is not supported when using Codex with a ChatGPT account.", 400, "plan"),
+        ("This client is no longer supported for Gemini Code Assist for individuals", 403, "plan"),
+        ("x/y requires moderation on X. Your input was flagged for 'credit balance'", 403, "request"),
+        ("Forbidden", 403, "auth"),
     ],
 )
 def test_fault_kinds(message, status, kind):

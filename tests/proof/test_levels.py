@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,8 @@ from tests.proof.library import (
     race,
 )
 from tests.support.judges import calls_made, command_judge
+from tests.support.provider import ScriptedProvider
+from tests.support.provider_script import Call, Say
 from tests.support.repos import reporting
 from tiltyard.errors import UsageError
 from tiltyard.records.contract import Goal
@@ -176,3 +179,16 @@ def test_a_missing_name_is_proof_of_a_request_and_never_of_a_bug(task, kind, is_
 def test_a_gate_that_awaits_the_workers_own_tests_does_not_verify(library):
     task, gate = f"{TASK}. Test it in tests/test_empty.py", "python -m unittest tests/test_empty.py"
     assert levels(race(task, [gate], fix=[GUARD, PROVES])) == {"fix": "self_tested"}
+
+
+def test_two_names_for_one_model_do_not_corroborate_each_other(library, monkeypatch):
+    def answer(request):
+        edit = Call("edit", {"path": "lib.py", "new": f"{Path('lib.py').read_text()}\nLIMIT = 1\n"})
+        return Say("Done.", calls=() if request.tool_results else (edit,), model="premium")
+
+    with ScriptedProvider(answer) as provider:
+        monkeypatch.setenv("OLLAMA_BASE_URL", provider.url)
+        workers = {"a": "api:ollama:qwen3", "b": "api:ollama:llama3"}
+        run = tiltyard.run(TASK, workers=workers, gates=[GATE], tournament=True)
+    assert [attempt["answered_by"] for attempt in run.to_json()["attempts"]] == [["premium"]] * 2
+    assert run.opinions_of(run.attempts[0])[0].dependence == "one model answered both"

@@ -4,7 +4,7 @@ import pytest
 
 import tiltyard
 from tests.support.provider import ScriptedProvider
-from tests.support.provider_script import Say, use
+from tests.support.provider_script import Fail, Say, use
 from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG, reporting, statuses
 from tiltyard.errors import UsageError
 from tiltyard.records.workers import WorkerSpec
@@ -97,3 +97,11 @@ def test_a_model_without_tools_is_not_shown_the_settings_that_it_may_not_touch(r
         worker = WorkerSpec(name="small", spec="api:openai:gpt-4o-mini", edit_format="whole")
         assert tiltyard.run("Fix add", workers=[worker], gates=[QUICK_GATE]).decision == "admit"
     assert "Private remark" not in provider.requests[0].text
+
+
+def test_running_out_of_context_is_the_workers_own_failure(repo, monkeypatch):
+    with ScriptedProvider(use("read", path="calc.py"), Fail(400, "Prompt is too long")) as provider:
+        monkeypatch.setenv("OLLAMA_BASE_URL", provider.url)
+        (attempt,) = tiltyard.run("Fix add", workers={"w": "api:ollama:qwen3"}, gates=[QUICK_GATE]).attempts
+    assert (attempt.status, attempt.fault) == ("failed", None)
+    assert "Prompt is too long" in attempt.reason

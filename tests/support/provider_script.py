@@ -35,6 +35,13 @@ class Say:
     tokens: Tokens | None = field(default_factory=Tokens)
     """None leaves usage out of a Chat Completions reply."""
     truncated: bool = False
+    model: str | None = None
+    """The model that answers, if it is not the one that was asked."""
+    ending: str | None = None
+    """A reason for finishing, as Chat Completions, Anthropic or Google words it."""
+    reasoning_details: tuple[dict, ...] = ()
+    cost: float | None = None
+    """These two are OpenRouter's."""
     delay: float = 0
     event_delay: float = 0
     drop_after: int | None = None

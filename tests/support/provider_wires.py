@@ -30,7 +30,9 @@ def chat(say, request):
         }
         for index, call in enumerate(say.calls)
     ]
-    ending = {"finish_reason": "length" if say.truncated else "tool_calls" if calls else "stop"}
+    ending = {
+        "finish_reason": say.ending or ("length" if say.truncated else "tool_calls" if calls else "stop")
+    }
     if say.logprobs and request.body.get("logprobs"):
         ending["logprobs"] = {"content": _openai_logprobs(say)}
     usage = say.tokens and {
@@ -39,10 +41,13 @@ def chat(say, request):
         "total_tokens": say.tokens.prompt + say.tokens.output,
         "prompt_tokens_details": {"cached_tokens": say.tokens.cached},
         "completion_tokens_details": {"reasoning_tokens": say.tokens.reasoning},
+        **({} if say.cost is None else {"cost": say.cost}),
     }
-    head = {"id": _id("chatcmpl"), "created": 1_800_000_000, "model": request.model}
+    head = {"id": _id("chatcmpl"), "created": 1_800_000_000, "model": say.model or request.model}
     tool_calls = {"tool_calls": calls} if calls else {}
     message = {"role": "assistant", "content": say.text, **tool_calls}
+    if say.reasoning_details:
+        message["reasoning_details"] = say.reasoning_details
     choices = [{"index": 0, "message": message, **ending}]
     deltas = [
         {"role": "assistant"},
@@ -72,7 +77,12 @@ def responses(say, request):
         logprobs = _openai_logprobs(say) if request.body.get("top_logprobs") else []
         part = {"type": "output_text", "text": say.text or "", "annotations": [], "logprobs": logprobs}
         items.insert(0, {"type": "message", "id": _id("msg"), "role": "assistant", "content": [part]})
-    head = {"id": _id("resp"), "object": "response", "created_at": 1_800_000_000, "model": request.model}
+    head = {
+        "id": _id("resp"),
+        "object": "response",
+        "created_at": 1_800_000_000,
+        "model": say.model or request.model,
+    }
     document = head | {
         "status": "incomplete" if say.truncated else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if say.truncated else None,
@@ -110,14 +120,17 @@ def anthropic(say, request):
         {"type": "tool_use", "id": _id("toolu"), "name": call.name, "input": call.arguments}
         for call in say.calls
     ]
-    stop = {"stop_reason": "max_tokens" if say.truncated else "tool_use" if say.calls else "end_turn"}
+    stop = {
+        "stop_reason": say.ending
+        or ("max_tokens" if say.truncated else "tool_use" if say.calls else "end_turn")
+    }
     usage = {
         "input_tokens": say.tokens.prompt - say.tokens.cached,
         "cache_read_input_tokens": say.tokens.cached,
         "cache_creation_input_tokens": 0,
         "output_tokens": say.tokens.output,
     }
-    head = {"id": _id("msg"), "type": "message", "role": "assistant", "model": request.model}
+    head = {"id": _id("msg"), "type": "message", "role": "assistant", "model": say.model or request.model}
     opening = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     events = [{"type": "message_start", "message": opening}]
     for index, block in enumerate(blocks):
@@ -138,12 +151,12 @@ def anthropic(say, request):
 def google(say, request):
     def document(parts, **candidate):
         candidates = [{"index": 0, "content": {"role": "model", "parts": parts}, **candidate}]
-        return {"candidates": candidates, "modelVersion": request.model}
+        return {"candidates": candidates, "modelVersion": say.model or request.model}
 
     def scored(token, logprob):
         return {"token": token, "logProbability": logprob}
 
-    ending = {"finishReason": "MAX_TOKENS" if say.truncated else "STOP"}
+    ending = {"finishReason": say.ending or ("MAX_TOKENS" if say.truncated else "STOP")}
     if say.logprobs and request.body.get("generationConfig", {}).get("responseLogprobs"):
         ending["logprobsResult"] = {
             "chosenCandidates": [scored(token, rivals[token]) for token, rivals in say.logprobs],

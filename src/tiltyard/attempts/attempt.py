@@ -129,6 +129,7 @@ class AttemptJob(Job[Attempt]):
             question=report.question,
             follow_ups=report.follow_ups,
             fault=report.fault,
+            answered_by=report.answered_by,
             warnings=(*report.warnings, *work.left_out),
         )
         return Evidence(found=attempt, files=files)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tiltyard.errors import TiltyardError
+from tiltyard.models.faults import with_blame
 from tiltyard.records.base import Record, printable
 from tiltyard.records.contract import Contract, in_folder
 from tiltyard.records.evidence import Baseline
@@ -128,7 +129,7 @@ async def _run_visible_gates(stage: Stage, baseline: Baseline) -> tuple[bool, st
 async def _report_of(worker: Worker, assignment: Assignment) -> WorkerReport:
     try:
         async with asyncio.timeout(assignment.timeout + _GRACE_SECONDS):
-            return await worker.work(assignment)
+            return with_blame(await worker.work(assignment))
     except TimeoutError:
         return WorkerReport(timed_out=True)
     except (BudgetExhaustedError, TiltyardError):

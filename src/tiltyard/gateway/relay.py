@@ -123,7 +123,7 @@ class Relay:
             trace=said.trace(self.chat),
             earlier_events=count_events(self.chat),
             latency_ms=round(1000 * seconds, 3),
-            cost_usd=self.upstream.cost(said.usage),
+            cost_usd=self.upstream.cost(said.usage, said.model),
             error=said.error,
             final=said.is_final,
             abandoned=not (said.finished or said.error),

@@ -23,6 +23,8 @@ class Transcript:
     error: str = ""
     finished: bool = False
     usage: Usage | None = None
+    model: str | None = None
+    """The one that answered."""
     _texts: dict[int, list[str]] = field(default_factory=dict)
     _calls: dict[tuple[int, int], _Call] = field(default_factory=dict)
     _unended: bytes = b""
@@ -78,6 +80,8 @@ class Transcript:
                 self._read_choice(choice)
             if usage := document.get("usage"):
                 self.usage = _usage(usage)
+            if isinstance(model := document.get("model"), str) and model:
+                self.model = model
             return bool(usage) and not document.get("choices") and not document.get("error")
         except _MISSHAPEN:
             self.error = "bad_reply"

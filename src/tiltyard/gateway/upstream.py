@@ -9,7 +9,7 @@ import aiohttp
 
 from tiltyard.config.secrets import REDACTED
 from tiltyard.gateway.wire import Json
-from tiltyard.models.prices import cost_of
+from tiltyard.models.prices import cost_of_answer
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.usage import Usage
 from tiltyard.release.rollout.record import BoundVariant
@@ -48,9 +48,9 @@ class Upstream:
             self._url, data=body, headers=self._headers, proxy=self._proxy, allow_redirects=False
         )
 
-    def cost(self, usage: Usage | None) -> float | None:
+    def cost(self, usage: Usage | None, answered_by: str | None = None) -> float | None:
         model, provider = self._deployment.model, self._deployment.endpoint.provider
-        return cost_of(usage, model, self._models, provider) if usage else None
+        return cost_of_answer(usage, model, answered_by, self._models, provider) if usage else None
 
     def without_key(self, body: bytes) -> bytes:
         """Some servers quote the key that they refuse."""

@@ -10,6 +10,7 @@ from tiltyard.judging.replies import InvalidReplyError, reply_fields
 from tiltyard.models.chat import Token
 from tiltyard.records.journal import BudgetExhaustedError, Journal
 from tiltyard.records.usage import Usage, total_usage
+from tiltyard.records.workers import LASTING_FAULTS
 
 T = TypeVar("T")
 Reader = Callable[[Mapping[str, Any], Question, Sequence[Token]], T]
@@ -23,7 +24,7 @@ class Heard(Generic[T]):
     replies: tuple[str, ...]
     usage: Usage
     judge_down: bool = False
-    """Its key or quota was refused, so asking again is pointless."""
+    """Its key, quota or plan was refused, so asking again is pointless."""
 
 
 async def ask_judge(
@@ -38,9 +39,7 @@ async def ask_once(judge: Judge, question: Question, read: Reader[T], journal: J
     answer = await judge.answer(question, journal, key)
     replies = (answer.text,)
     if answer.fault:
-        return Heard(
-            None, answer.fault.message, replies, answer.usage, answer.fault.kind in ("auth", "quota")
-        )
+        return Heard(None, answer.fault.message, replies, answer.usage, answer.fault.kind in LASTING_FAULTS)
     if answer.error:
         return Heard(None, answer.error, replies, answer.usage)
     try:

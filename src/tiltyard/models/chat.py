@@ -71,6 +71,8 @@ class Reply(Record):
     retry_after: float | None = None
     """Another try after this many seconds is expected to work."""
     state: str | None = None
+    model: str | None = None
+    """The one that answered, as the provider names it."""
 
     def as_message(self) -> Message:
         return Message(role="assistant", text=self.text, calls=self.calls, state=self.state)

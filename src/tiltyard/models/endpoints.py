@@ -9,6 +9,7 @@ from tiltyard.errors import UsageError
 from tiltyard.records.providers import ModelSettings, Provider
 
 Api = Literal["openai", "anthropic", "google"]
+LimitName = Literal["max_tokens", "max_completion_tokens"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,23 @@ class Endpoint:
     base_url: str
     key_env: str | None
     responses: bool = False
+    may_cut_prompts: bool = False
+    limit_name: LimitName | None = None
+    """What it calls the limit on output tokens, once a refusal has shown that."""
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.base_url).hostname or ""
+
+    @property
+    def is_openrouter(self) -> bool:
+        return self.provider == "openrouter" or self.host.split(".")[-2:] == ["openrouter", "ai"]
+
+    def limit_name_for(self, model: str) -> LimitName:
+        """Reasoning models refuse the older name, and Ollama, for one, ignores the newer."""
+        is_openais = self.provider == "openai" or self.host.endswith(".openai.azure.com")
+        is_newer = (is_openais or model.startswith(("gpt-", "o1", "o3", "o4"))) and "oss" not in model
+        return self.limit_name or ("max_completion_tokens" if is_newer else "max_tokens")
 
     def key(self) -> str | None:
         """None for a provider that needs no key. A key that is needed and not usable is refused."""
@@ -70,7 +88,8 @@ def find_endpoint(name: str, settings: ModelSettings) -> Endpoint:
     if not table.base_url or not _is_web_address(table.base_url):
         fix = f'Give it one such as base_url = "http://127.0.0.1:8080/v1", under [providers.{name}].'
         raise UsageError("bad_provider", f"The provider {name} has no http or https base URL.", fix)
-    return Endpoint(name, table.api, table.base_url.rstrip("/"), table.key_env, table.responses)
+    may_cut = table.check_prompt_length and (name == "ollama" or name not in BUILT_IN)
+    return Endpoint(name, table.api, table.base_url.rstrip("/"), table.key_env, table.responses, may_cut)
 
 
 def _built_in(name: str, configured_url: str | None) -> Provider:

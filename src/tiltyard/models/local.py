@@ -40,7 +40,7 @@ class LocalModel:
         except TimeoutError:
             return _failure("machine", f"{self.name} gave no answer within {request.timeout:.3g} s")
         except PromptTooLongError as error:
-            return _failure("request", str(error))
+            return _failure("model", str(error))
         except Exception as error:  # A failed download, an unknown architecture, no memory, no chat template.
             return _failure("machine", f"{self.name} cannot run: {error}")
         finally:

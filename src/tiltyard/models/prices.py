@@ -1,6 +1,7 @@
 """What tokens cost: the user's own prices first, then the genai-prices table, which needs no network."""
 
 from tiltyard.models.endpoints import BUILT_IN
+from tiltyard.models.families import is_same_model
 from tiltyard.records.providers import ModelSettings, Price
 from tiltyard.records.usage import Usage
 
@@ -17,6 +18,29 @@ def cost_of(usage: Usage, model: str, settings: ModelSettings, provider: str | N
     if provider == "ollama":
         return None if model.endswith("cloud") else 0.0
     return _listed_cost(usage, model, provider if provider in BUILT_IN else None)
+
+
+def cost_of_answer(
+    usage: Usage, asked: str, answered: str | None, settings: ModelSettings, provider: str
+) -> float | None:
+    """Dollars for one call, which a gateway may have given to another model than the one asked for.
+
+    `usage.cost_usd` is what the provider says it charged, if it says. An unknown stand-in has no price.
+    """
+    answered = answered or asked
+    is_as_asked = is_same_model(asked, answered)
+    price = own_price(answered, settings, provider)
+    if price is None and (is_as_asked or usage.cost_usd is None):
+        price = own_price(asked, settings, provider)
+    if price is None and usage.cost_usd is not None:
+        return usage.cost_usd
+    # A server that counts no tokens has not thereby made the call free.
+    counted = usage if usage.tokens else Usage(output_tokens=1000)
+    if price:
+        cost: float | None = cost_at(price, counted)
+    else:
+        cost = cost_of(counted, asked if is_as_asked else answered, settings, provider)
+    return cost if usage.tokens or cost == 0 else None
 
 
 def priced(usage: Usage, model: str, settings: ModelSettings, provider: str | None = None) -> Usage:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,13 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
 from tiltyard.models.chat import Message, Reply, Request, Token, ToolCall
+from tiltyard.models.faults import tidy_message
+from tiltyard.records.base import printable
 from tiltyard.records.usage import Usage
+from tiltyard.records.workers import ProviderFault
+
+_LONGEST_NAME = 200
+_BAD_CALL = re.compile(r"MALFORMED_FUNCTION_CALL|UNEXPECTED_TOOL_CALL|TOO_MANY_TOOL_CALLS")
 
 
 def to_messages(request: Request) -> list[ai.ModelMessage]:
@@ -74,16 +81,39 @@ def from_response(response: ai.ModelResponse) -> Reply:
         output_tokens=max(counted.output_tokens, 0),
         cache_read_tokens=max(counted.cache_read_tokens, 0),
         cache_write_tokens=max(counted.cache_write_tokens, 0),
+        cost_usd=None if counted.cost is None or counted.cost < 0 else float(counted.cost),
     )
+    model = printable(_storable(response.model_name or ""))[:_LONGEST_NAME] or None
+    if fault := _why_broken_off(response):
+        return Reply(fault=fault, usage=usage, model=model, retry_after=0 if fault.kind == "model" else None)
     return Reply(
-        # JSON can carry half of a surrogate pair, which nothing downstream could store.
-        text="".join(part.content for part in texts).encode(errors="replace").decode(),
+        text=_storable("".join(part.content for part in texts)),
         calls=calls,
         tokens=tuple(_tokens(next((found["logprobs"] for found in details if found.get("logprobs")), []))),
         truncated=response.finish_reason == "length",
         usage=usage,
         state=ai.ModelMessagesTypeAdapter.dump_json([response]).decode() if calls else None,
+        model=model,
     )
+
+
+def _why_broken_off(response: ai.ModelResponse) -> ProviderFault | None:
+    """Such a reply calls no tool, and would pass for the model's last word."""
+    details = response.provider_details or {}
+    reason = str(details.get("refusal") or details.get("finish_reason") or details.get("block_reason"))
+    if _BAD_CALL.fullmatch(reason):
+        return ProviderFault(kind="model", message=f"the model wrote an unusable tool call ({reason})")
+    if response.finish_reason == "content_filter":
+        message = tidy_message(f"the provider withheld the reply for its content ({reason})")
+        return ProviderFault(kind="request", message=message)
+    if "error" in (response.finish_reason, reason):
+        return ProviderFault(kind="server", message=tidy_message(f"the reply was broken off ({reason})"))
+    return None
+
+
+def _storable(text: str) -> str:
+    """JSON can carry half of a surrogate pair, which nothing downstream could store."""
+    return text.encode(errors="replace").decode()
 
 
 def _arguments(call: ai.ToolCallPart) -> str:

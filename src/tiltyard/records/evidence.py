@@ -162,6 +162,8 @@ class Attempt(Entry):
     follow_ups: tuple[str, ...] = ()
     fault: ProviderFault | None = None
     warnings: tuple[str, ...] = ()
+    answered_by: tuple[str, ...] = ()
+    """The models that its provider says answered."""
 
     def patch_id(self, *, with_scratch: bool) -> str | None:
         return (self.with_scratch_id if with_scratch else None) or self.output_id

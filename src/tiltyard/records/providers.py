@@ -13,6 +13,8 @@ class Provider(Record):
     key_env: str | None = None
     responses: bool = False
     """Call OpenAI's Responses API in place of Chat Completions."""
+    check_prompt_length: bool = True
+    """Take a count of prompt tokens that is far too low to mean that the server cut the prompt short."""
 
 
 class Price(Record):

@@ -8,8 +8,22 @@ from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.usage import Usage
 
 FaultKind = Literal[
-    "auth", "quota", "rate_limit", "server", "network", "request", "machine", "lost", "budget"
+    "auth",
+    "quota",
+    "plan",
+    "rate_limit",
+    "server",
+    "network",
+    "request",
+    "model",
+    "machine",
+    "lost",
+    "budget",
 ]
+"""`plan`: the account may not use this model or program. `model`: see `models.faults.with_blame`."""
+
+LASTING_FAULTS: tuple[FaultKind, ...] = ("auth", "quota", "plan")
+"""Those that every further request will meet too."""
 
 
 class WorkerSpec(Record):
@@ -67,3 +81,5 @@ class WorkerReport(Record):
     claimed_gain: float | None = None
     log: str = ""
     warnings: tuple[str, ...] = ()
+    answered_by: tuple[str, ...] = ()
+    """The models that its provider says answered."""

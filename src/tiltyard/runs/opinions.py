@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tiltyard.attempts.disagreement import CrossTestJob
 from tiltyard.executors.protocol import JobLostError
-from tiltyard.models.families import may_be_one_model
+from tiltyard.models.families import is_same_model, may_be_one_model
 from tiltyard.records.base import Artifacts
 from tiltyard.records.contract import Contract
 from tiltyard.records.evidence import Attempt, Baseline
@@ -117,6 +117,8 @@ class Hearing:
             return "one worker made both"
         if may_be_one_model(run.plan.worker(attempt.worker).spec, run.plan.worker(rival.worker).spec):
             return "both may run on one model"
+        if any(is_same_model(one, other) for one in attempt.answered_by for other in rival.answered_by):
+            return "one model answered both"
         if _lineage(run, attempt.attempt_id) & _lineage(run, rival.attempt_id):
             return "both started from the same earlier work"
         return None

@@ -253,7 +253,7 @@ class Run:
 def attempt_json(attempt: Attempt) -> dict[str, Any]:
     shown = {"attempt_id", "worker", "seconds", "usage", "confinement", "question", "follow_ups", "warnings"}
     return {
-        **attempt.model_dump(mode="json", include={*shown, "scratch", "maybe_scratch"}),
+        **attempt.model_dump(mode="json", include={*shown, "scratch", "maybe_scratch", "answered_by"}),
         "cost_usd": attempt.cost_usd,
         **attempt.findings.model_dump(mode="json"),
     }

@@ -6,6 +6,7 @@ from tiltyard.cli.views.patches import show_patch
 from tiltyard.cli.views.run_list import VERDICT_STYLES
 from tiltyard.ledger.journal import finished_calls
 from tiltyard.ledger.store import Ledger
+from tiltyard.models.families import stand_ins
 from tiltyard.records.evidence import Attempt, Check, Status
 from tiltyard.records.proof import Proof
 from tiltyard.records.runs import Decision
@@ -98,6 +99,7 @@ def _evidence(run: Run, attempt: Attempt) -> str:
         "proof": [run.proof_of(attempt).level] if has_proof else [],
         "proved by": findings.proving_tests,
         "flaky": flaky,
+        "answered by": stand_ins(attempt.worker_spec, attempt.answered_by),
         "scratch": attempt.scratch,
         "follow-up": attempt.follow_ups,
     }

@@ -17,7 +17,7 @@ from tiltyard.runs.state import Run
 
 CORRECTION_MINUTES = 10
 """Charged for a correction whose time was not given."""
-OUTAGE_SECONDS = {"quota": 3600, "auth": 300, "rate_limit": 300, "server": 300, "network": 300}
+OUTAGE_SECONDS = {"quota": 3600, "plan": 3600, "auth": 300, "rate_limit": 300, "server": 300, "network": 300}
 
 
 def append_and_teach(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tiltyard.models.calls import ask
 from tiltyard.models.chat import Message, Model, Reply, Request, Tool
+from tiltyard.models.families import stand_ins
 from tiltyard.records.usage import Usage, total_usage
 from tiltyard.records.workers import WorkerReport, WorkerSpec
 from tiltyard.workers.protocol import Assignment
@@ -55,6 +56,13 @@ class Session:
     def report(self, *, error: str | None = None, timed_out: bool = False) -> WorkerReport:
         last = self.replies[-1] if self.replies else Reply()
         turns = Usage(turns=sum(reply.fault is None for reply in self.replies), cost_usd=0.0)
+        answered_by = tuple(dict.fromkeys(reply.model for reply in self.replies if reply.model))
+        warnings = [
+            f"It asked for {self._model.name}, and {name} answered."
+            for name in stand_ins(self.spec.spec, answered_by)
+        ]
+        if last.truncated:
+            warnings.append("Its last reply was cut off at the limit on output tokens.")
         return WorkerReport(
             text=last.text,
             usage=total_usage([turns, *(reply.usage for reply in self.replies)]),
@@ -62,7 +70,8 @@ class Session:
             error=error,
             timed_out=timed_out,
             log="\n".join(self._log),
-            warnings=("Its last reply was cut off at the limit on output tokens.",) if last.truncated else (),
+            warnings=tuple(warnings),
+            answered_by=answered_by,
         )
 
     def _require_time(self) -> None:

@@ -128,7 +128,7 @@ def shows_no_tools(first: Reply) -> bool:
     """The server refused the tools, or the model neither used one nor asked a question."""
     if first.fault:
         about_tools = re.search(r"\btool|function.?call", first.fault.message, re.IGNORECASE)
-        return first.fault.kind in ("request", "server") and about_tools is not None
+        return first.fault.kind in ("request", "server", "model") and about_tools is not None
     # Small models parrot the marker, and put no question after it.
     return not first.calls and "?" not in (with_remarks(WorkerReport(text=first.text)).question or "")
 
