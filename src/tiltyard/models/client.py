@@ -43,7 +43,7 @@ async def send_once(endpoint: Endpoint, name: str, request: Request) -> Reply:
     warnings.filterwarnings("ignore", category=UserWarning, module=r"pydantic_ai\b")
     limits = httpx2.Timeout(max(request.timeout, 0) + CONNECT_SECONDS, connect=CONNECT_SECONDS)
     errors: list[object] = []
-    hooks = {"response": [partial(_look_for_error, errors)]}
+    hooks: dict[str, list[Any]] = {"response": [partial(_look_for_error, errors)]}
     async with httpx2.AsyncClient(verify=_certificates(), timeout=limits, event_hooks=hooks) as http:
         reply = await _exchange(endpoint, _connect(endpoint, name, http), request)
     if reply is None:
