@@ -212,6 +212,7 @@ def config_folders(env: Mapping[str, str]) -> tuple[Path, Path]:
 
 def beside(files: Iterable[str], manifests: Collection[str], names: Iterable[str]) -> set[str]:
     """The paths called `names` in each folder that holds one of the `manifests`."""
-    parts = (path.rpartition("/") for path in files if path.endswith(tuple(manifests)))
+    endings = tuple(manifests)
+    parts = (path.rpartition("/") for path in files if path.endswith(endings))
     folders = {folder + slash for folder, slash, name in parts if name in manifests}
     return {folder + name for name in names for folder in folders}

@@ -36,6 +36,7 @@ T = TypeVar("T")
 
 # Build caches hold absolute paths, so every confined checkout is seen at the same one.
 _CONFINED_ROOT = Path("/tiltyard")
+_MANY_FILES = 2000
 
 
 @contextlib.asynccontextmanager
@@ -158,7 +159,8 @@ class _Site:
         if is_outdated:
             await in_thread(self._remove, [*label.copied, *(label.installed or ())])
             label = label.model_copy(update={"copied": (), "installed": ()})
-        await in_thread(self._move_to, self._wanted.tree, label, True)
+        if len(await in_thread(self._move_to, self._wanted.tree, label, True)) > _MANY_FILES:
+            await in_thread(self._checkout.outdate_files)
         stage = await in_thread(self._stage, label, False)
         await in_thread(self._furnish)
         if is_outdated:

@@ -70,6 +70,11 @@ class Checkout:
                 return
             self._git.run("read-tree", "--reset", "-u", tree)
 
+    def outdate_files(self) -> None:
+        """Call it just after `move_to`. Git never trusts a file as new as its index, and reads it anew."""
+        time.sleep(max(self._index.stat().st_mtime // 1 + 1.02 - time.time(), 0))
+        self._index.touch()
+
     @contextlib.contextmanager
     def visibly_changing(self, paths: Iterable[str]) -> Iterator[None]:
         """Some build tools see only whole seconds, so each file ends with a later one than it had."""

@@ -6,7 +6,6 @@ last use changed. A change shows in a file's ctime, which no program can set.
 
 import contextlib
 import fcntl
-import marshal
 import os
 import secrets
 import shutil
@@ -16,7 +15,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -24,6 +22,7 @@ from pydantic import ValidationError
 from tiltyard.config.trust import user_folder
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.workspace.guard import guard
+from tiltyard.workspace.listing import FOLDER, SPECIAL, FileState, Listing, describe, stamp
 from tiltyard.workspace.reaper import remove_tree
 
 KEPT_BYTES = 8 << 30
@@ -31,9 +30,7 @@ KEPT_BYTES = 8 << 30
 _MOST_TEMPLATES, _MOST_IDLE_SLOTS = 8, 16
 _RECENT_SECONDS = 600
 _COARSEST_CLOCK_SECONDS = 1.1
-
-Listing = dict[str, tuple[int, int, int]]
-"""By path, parents first: the mode, a stamp that any write changes, and a version that copies share."""
+_LISTING = "folders"
 
 
 class Label(Record):
@@ -93,7 +90,7 @@ class Pool:
             ]
             for _, folder, label in sorted(rated, key=lambda each: -each[0]):
                 if (lock := _try_lock(folder, fcntl.LOCK_SH)) is not None:
-                    (folder / "label.json").touch()
+                    (folder / "template.json").touch()
                     return Template(folder, label, lock)
         return None
 
@@ -121,8 +118,8 @@ class Pool:
 
     def publish(self, folder: Path, label: Label, lock: int) -> Template:
         with self._exclusively():
-            (folder / "label.new").write_text(label.model_dump_json())
-            (folder / "label.new").replace(folder / "label.json")
+            (folder / "template.new").write_text(label.model_dump_json())
+            (folder / "template.new").replace(folder / "template.json")
             fcntl.flock(lock, fcntl.LOCK_SH)
         return Template(folder, label, lock)
 
@@ -132,7 +129,7 @@ class Pool:
             seen: set[object] = set()
             size = 0
             for folder, label in self._templates():
-                is_recent = (folder / "label.json").stat().st_mtime > time.time() - _RECENT_SECONDS
+                is_recent = (folder / "template.json").stat().st_mtime > time.time() - _RECENT_SECONDS
                 has_room = size + label.size <= KEPT_BYTES and len(seen) < (
                     _MOST_TEMPLATES if is_recent else 2
                 )
@@ -140,19 +137,19 @@ class Pool:
                     seen.add(label.key)
                     size += label.size
                 elif (lock := _try_lock(folder, fcntl.LOCK_EX)) is not None:
-                    (folder / "label.json").unlink()
+                    (folder / "template.json").unlink()
                     os.close(lock)
 
     def _templates(self) -> list[tuple[Path, Label]]:
         """Newest first."""
         found = []
-        for file in self.root.glob("slot-*/label.json"):
+        for file in self.root.glob("slot-*/template.json"):
             with contextlib.suppress(OSError, ValidationError):
                 found.append((file.parent, Label.model_validate_json(file.read_bytes())))
         return sorted(found, key=lambda each: each[1].id, reverse=True)
 
     def _slots(self) -> list[Path]:
-        return [folder for folder in self.root.glob("slot-*") if not (folder / "label.json").exists()]
+        return [folder for folder in self.root.glob("slot-*") if not (folder / "template.json").exists()]
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[None]:
@@ -199,33 +196,37 @@ class Slot:
         """Make it the template's copy again, but for what `keep` names. Returns kept files that differ."""
         wanted, known, root = self._wanted(), self._known(), f"{self.content}/"
         touched, listing, differing = self._touched_folders(), Listing(), list[str]()
-        tidied, untouched, waiting = {""}, set[str](), [("", False, touched is None)]
-        self._size = 0
+        untouched, waiting = set[str](), [("", False, touched is None)]
+        self._size, has_same_names = 0, True
         while waiting:
             folder, is_in_kept, is_in_unknown = waiting.pop()
+            models, before, states = wanted[folder], known[folder], dict[str, FileState]()
             for entry in list(os.scandir(root + folder)):
                 path, status = folder + entry.name, entry.stat(follow_symlinks=False)
                 is_kept = is_in_kept or (keep is not None and keep(path))
-                found, model = _describe(status, known.get(path)), wanted.get(path)
+                found, model = describe(status, last := before.get(entry.name)), models.get(entry.name)
                 is_same = model is not None and model[2] == found[2]
-                if not (is_same or (is_kept and found[2] != _SPECIAL)):
+                if not (is_same or (is_kept and found[2] != SPECIAL)):
                     _remove(entry)
                     continue
-                listing[path] = found
+                states[entry.name] = found
                 self._size += status.st_size
-                if found[2] != _FOLDER:
+                if found[2] != FOLDER:
                     differing += [] if is_same else [path]
-                elif (is_unknown := is_in_unknown or found != known.get(path)) or path in (touched or ()):
+                elif (is_unknown := is_in_unknown or found != last) or path in (touched or ()):
                     mode = model[0] if model and not is_kept else found[0] | stat.S_IRWXU
-                    listing[path] = _with_mode(entry, found, mode)
+                    states[entry.name] = _with_mode(entry, found, mode)
                     waiting.append((f"{path}/", is_kept, is_unknown))
-                    tidied.update(() if is_kept else [path])
                 else:
-                    untouched.add(path)
-        _carry_over(known, untouched, listing)
-        self._restore(listing, tidied, keep)
-        self._listing, self._equal_at = listing, None
-        self._is_tidy = not differing and len(listing) == len(wanted)
+                    untouched.add(f"{path}/")
+            for name in () if is_in_kept else sorted(models.keys() - states.keys()):
+                if not (keep and keep(folder + name)):
+                    states[name] = self._restore(folder + name, models[name])
+                    waiting += [(f"{folder}{name}/", False, True)] if models[name][2] == FOLDER else []
+            listing[folder] = states
+            has_same_names &= states.keys() == models.keys()
+        listing.carry_over(known, untouched)
+        self._listing, self._equal_at, self._is_tidy = listing, None, has_same_names and not differing
         return differing
 
     def make_template(self, label: Label) -> Template:
@@ -262,10 +263,12 @@ class Slot:
         done = self._run("cp", "-a", f"{template.folder}/content", str(self.content))
         if done.returncode:
             raise OSError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
-        root, wanted = f"{self.content}/", self._wanted().items()
-        self._listing = {
-            path: (mode, _stamp(os.lstat(root + path)), version) for path, (mode, _, version) in wanted
-        }
+        wanted, self._listing = self._wanted(), Listing()
+        for folder in wanted:
+            self._listing[folder] = {
+                name: (mode, stamp(os.lstat(f"{self.content}/{folder}{name}")), version)
+                for name, (mode, _, version) in wanted[folder].items()
+            }
 
     def _touched_folders(self) -> set[str] | None:
         """Those with any change in or under them, or None if that is not known. `find` walks faster."""
@@ -288,59 +291,27 @@ class Slot:
             command, env={"PATH": os.defpath}, capture_output=True, pass_fds=[self._lock or 0], check=False
         )
 
-    def _restore(self, listing: Listing, tidied: set[str], keep: Callable[[str], bool] | None) -> None:
-        wanted = self._wanted()
-        if self._template is None or not (missing := wanted.keys() - listing.keys()):
-            return
-        source, root = f"{self._template.folder}/content/", f"{self.content}/"
-        for path in sorted(missing):
-            if path.rpartition("/")[0] in tidied and not (keep and keep(path)):
-                mode, _, version = wanted[path]
-                if version == _FOLDER:
-                    Path(root + path).mkdir(mode)
-                    tidied.add(path)
-                else:
-                    shutil.copy2(source + path, root + path, follow_symlinks=False)
-                listing[path] = (mode, _stamp(status := os.lstat(root + path)), version)
-                self._size += status.st_size
+    def _restore(self, path: str, model: FileState) -> FileState:
+        assert self._template is not None
+        (mode, _, version), target = model, f"{self.content}/{path}"
+        if version == FOLDER:
+            Path(target).mkdir(mode)
+        else:
+            shutil.copy2(f"{self._template.folder}/content/{path}", target, follow_symlinks=False)
+        self._size += (status := os.lstat(target)).st_size
+        return mode, stamp(status), version
 
     def _wanted(self) -> Listing:
-        return _template_listing(self._template.folder, self._template.label.id) if self._template else {}
+        return Listing.read(self._template.folder / _LISTING) if self._template else Listing()
 
     def _known(self) -> Listing:
-        return _read_listing(self._folder) if self._listing is None else self._listing
+        return self._listing or Listing.read_if_whole(self._folder / _LISTING)
 
     def _save_listing(self) -> None:
-        (self._folder / "listing").write_bytes(marshal.dumps(self._listing))
+        self._known().write(self._folder / _LISTING)
 
 
-_FOLDER, _SPECIAL = 0, 1
-"""The versions of every folder, and of sockets and pipes, which no template holds."""
-
-
-def _stamp(status: os.stat_result) -> int:
-    """A folder's says only that it is still the same folder."""
-    is_folder = stat.S_ISDIR(status.st_mode)
-    return status.st_ino if is_folder else hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size))
-
-
-def _describe(status: os.stat_result, known: tuple[int, int, int] | None) -> tuple[int, int, int]:
-    mode = status.st_mode
-    if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-        stamp = _stamp(status)
-        return known if known and known[1] == stamp else (mode, stamp, stamp)
-    return mode, status.st_ino, _FOLDER if stat.S_ISDIR(mode) else _SPECIAL
-
-
-def _carry_over(known: Listing, untouched: set[str], listing: Listing) -> None:
-    for path, entry in known.items() if untouched else ():
-        if path.rpartition("/")[0] in untouched:
-            listing[path] = entry
-            if entry[2] == _FOLDER:
-                untouched.add(path)
-
-
-def _with_mode(entry: os.DirEntry[str], found: tuple[int, int, int], mode: int) -> tuple[int, int, int]:
+def _with_mode(entry: os.DirEntry[str], found: FileState, mode: int) -> FileState:
     if found[0] != mode:
         Path(entry).chmod(stat.S_IMODE(mode))
     return mode, found[1], found[2]
@@ -355,21 +326,6 @@ def _remove(entry: os.DirEntry[str]) -> None:
     remove_tree(entry)
     if os.path.lexists(entry):
         raise OSError(f"{entry.path} cannot be removed")
-
-
-def _read_listing(folder: Path) -> Listing:
-    """With none, every file counts as changed."""
-    try:
-        listing: Listing = marshal.loads((folder / "listing").read_bytes())
-    except (OSError, EOFError, ValueError):
-        return {}
-    return listing
-
-
-@lru_cache(maxsize=4)
-def _template_listing(folder: Path, template_id: str) -> Listing:
-    listing: Listing = marshal.loads((folder / "listing").read_bytes())
-    return listing
 
 
 def _try_lock(folder: Path, mode: int) -> int | None:

@@ -191,9 +191,11 @@ def _write_working_tree(root: Path, store: Path, files: Iterable[str]) -> str:
         with contextlib.suppress(FileNotFoundError):
             shutil.copy2(store / "index", index)
         git = Git.private(store).using(index=index, work_tree=root)
-        if gone := set(git.paths("ls-files", "-z")) - present:
+        known = set(git.paths("ls-files", "-z"))
+        if gone := known - present:
             git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone))
-        git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=nul_separated(sorted(present)))
+        if fresh := sorted({*git.paths("diff-files", "--name-only", "-z"), *(present - known)}):
+            git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=nul_separated(fresh))
         tree = git.text("write-tree")
         index.replace(store / "index")
     return tree
