@@ -21,6 +21,7 @@ COMMANDS = {
     "show": ["show", "last"],
     "route": ["route", "Fix add", *WORKERS],
     "policy": ["policy"],
+    "run, under a cap": ["run", "Fix add", "--gate", QUICK_GATE, *WORKERS[-2:]],
 }
 COPIES = {
     "events": "SELECT seq + n * :span, stream || '-' || n, type, key, at, "
@@ -41,12 +42,17 @@ def grow(path: Path, runs: int) -> None:
         )
         for table, copy in COPIES.items():
             database.execute(f"{numbers} INSERT INTO {table} {copy} FROM copies CROSS JOIN {table}", values)
+        database.execute("UPDATE totals SET usd = usd * :runs WHERE scope LIKE 'month %'", values)
+        database.execute(
+            "INSERT OR IGNORE INTO totals SELECT run_id, sum(cost_usd) FROM spend GROUP BY run_id"
+        )
 
 
 def prepared(folder: Path, attempts: int) -> Shell:
     folder.mkdir()
     shell = Shell(folder)
     repo = Repo(shell.cwd)
+    repo.commit({"tiltyard.toml": "[routing]\nmonthly_cap = 1e9\n"})
     tiltyard(shell, "run", "Fix add", "--tournament", "--gate", QUICK_GATE, *WORKERS)
     grow(repo.path / ".tiltyard/ledger.sqlite", attempts // 4)
     # In use, the router's snapshot grows a run at a time. Here it has to catch up once.

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tiltyard.errors import TiltyardError as TiltyardError
-    from tiltyard.judging.ranking import rank as rank
     from tiltyard.measuring.library import measure as measure
     from tiltyard.records.measuring import Measurement as Measurement
     from tiltyard.referee.agreement import agreement as agreement
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from tiltyard.routing.router import Router as Router
     from tiltyard.runs.library import arun as arun
     from tiltyard.runs.library import run as run
+    from tiltyard.runs.ranking import rank as rank
     from tiltyard.runs.state import Run as Run
 
 # Imported on first use, so that the command line starts quickly.
@@ -25,7 +25,7 @@ _HOMES = {
     "agreement": "referee.agreement",
     "arun": "runs.library",
     "measure": "measuring.library",
-    "rank": "judging.ranking",
+    "rank": "runs.ranking",
     "run": "runs.library",
 }
 __all__ = sorted(_HOMES)

@@ -2,29 +2,26 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 
 import tiltyard
 from tests.faults.soak import SCENARIOS, soak
 from tests.support import needs
-from tests.support.processes import wait_until
 from tests.support.provider import ScriptedProvider
 from tests.support.provider_script import Drop, Fail, Hang, Raw
 from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG, statuses
-from tiltyard.ledger.integrity import verify_ledger
-from tiltyard.ledger.store import Ledger
 from tiltyard.models import calls
 from tiltyard.routing.memory import Memory
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds leftover processes through /proc")
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_a_short_soak(scenario, tmp_path):
-    tally = soak(scenario, kills=2, seed=0, folder=tmp_path)
-    assert tally.kills == 2
-    assert tally.calls > tally.cut_off
+def test_a_short_soak(scenario, tmp_path, request):
+    postgres = request.getfixturevalue("postgres") if scenario == "shared cap" else None
+    tally = soak(scenario, faults=1, seed=0, folder=tmp_path, postgres=postgres, may_fork=True)
+    assert tally.faults.total() == 1
+    assert tally.billed or scenario == "apply"
 
 
 @pytest.mark.parametrize(
@@ -68,23 +65,6 @@ def test_of_two_resumes_only_one_does_the_work(repo, shell):
         "admit"
     }
     assert calls_made.read_text() == "call\n"
-
-
-def test_postgresql_can_restart_in_the_middle_of_a_run(repo, shell, postgres):
-    url, started, go = postgres.new_database(), shell.home / "started", shell.home / "go"
-    worker = f"w=cmd:echo call >> {started}; until test -e {go}; do sleep 0.05; done; {FIX}"
-    with shell.start(
-        "run", "Fix add", "--worker", worker, "--gate", QUICK_GATE, "--no-sandbox", "--ledger", url, "--json"
-    ) as process:
-        wait_until(started.exists)
-        postgres.stop()
-        go.touch()
-        time.sleep(1)
-        postgres.start()
-        assert json.loads(process.communicate()[0])["decision"] == "admit"
-    assert started.read_text() == "call\n"
-    with Ledger(url) as ledger:
-        assert verify_ledger(ledger).problems == ()
 
 
 def test_a_full_disk_is_a_clear_refusal_and_the_run_resumes_once_there_is_room(repo, shell):

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import tiltyard
+from tiltyard import waiting
 from tiltyard.errors import EvidenceError, UsageError
 from tiltyard.measuring.library import measure_subjects
 from tiltyard.measuring.sampling import CommandSampler
@@ -64,14 +65,17 @@ def test_a_metric_that_is_not_printed_is_refused():
         tiltyard.measure("echo METRIC t=2", "echo METRIC t=2", metric="latency")
 
 
-def test_a_measurement_waits_for_other_work_on_the_host(shell):
+def test_a_measurement_waits_for_other_work_on_the_host(shell, monkeypatch):
+    monkeypatch.setattr(waiting, "QUIET_SECONDS", 0)
+
     async def scenario():
-        waiting = asyncio.Event()
+        is_waiting = asyncio.Event()
+        monkeypatch.setattr(waiting, "say_waiting", lambda _: is_waiting.set())
         command = "touch started; echo METRIC t=1"
         async with host_busy():
-            work = measure_subjects(command, command, BenchOptions(metric="t"), on_wait=waiting.set)
+            work = measure_subjects(command, command, BenchOptions(metric="t"))
             measuring = asyncio.create_task(work)
-            await waiting.wait()
+            await is_waiting.wait()
             assert not (shell.cwd / "started").exists()
         return await measuring
 

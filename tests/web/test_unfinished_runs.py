@@ -28,11 +28,12 @@ def test_a_trial_gives_its_command_and_is_never_called_admitted(repo):
     invoked = Invoked(command="trial", directory="/evals", arguments=("--", HOSTILE))
     with dashboard_of(repo.path) as client, repo.ledger() as ledger:
         account = Account(ledger, repo.path, "Trial of cases.csv", invoked)
-        account.open(None)
-        account.close("The budget is spent.", pending=True)
+        with account.open(None):
+            assert "▸ running" in words(client.get("/"))
+            account.close("The budget is spent.", pending=True)
         assert f"resume {account.run_id} --budget USD" in words(client.get("/runs/last"))
-        account.open(account.run_id)
-        account.close("All were run.")
+        with account.open(account.run_id):
+            account.close("All were run.")
         page = client.get("/runs/last")
         assert_inert(page.text)
         assert "✓ finished All were run." in words(page)

@@ -47,6 +47,10 @@ class AdviceJob(Job[str]):
     models: ModelSettings
     patch: bytes = b""
 
+    @property
+    def payee(self) -> str:
+        return self.worker.spec
+
     async def run(self, journal: Journal) -> Evidence[str]:
         worker = load_worker(self.worker, self.models)
         try:

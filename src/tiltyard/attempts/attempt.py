@@ -41,6 +41,10 @@ class AttemptJob(Job[Attempt]):
     verbatim: bool = False
     """The worker is told nothing but its instructions and the prompt, as it would be in production."""
 
+    @property
+    def payee(self) -> str:
+        return self.worker.spec
+
     def check(self) -> None:
         load_worker(self.worker, self.models).check()
 

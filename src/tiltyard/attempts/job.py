@@ -28,6 +28,11 @@ class Job(Record, Generic[R]):
 
     needs_idle_host: ClassVar[bool] = False
 
+    @property
+    def payee(self) -> str | None:
+        """The SPEC of the worker that it pays, if it pays one."""
+        return None
+
     def check(self) -> None:
         """Raise `UsageError` if this machine lacks a program or a key that the job needs."""
 

@@ -11,7 +11,7 @@ from tiltyard.models.faults import with_blame
 from tiltyard.records.base import Record, printable
 from tiltyard.records.contract import Contract, in_folder
 from tiltyard.records.evidence import Baseline
-from tiltyard.records.journal import BudgetExhaustedError, Journal
+from tiltyard.records.journal import BudgetExhaustedError, Journal, allowance_of
 from tiltyard.records.usage import Usage
 from tiltyard.records.workers import ProviderFault, WorkerReport
 from tiltyard.referee.gates import run_gate
@@ -80,10 +80,11 @@ async def do_work(
             # Only now, so that the budget is checked, and the intent recorded, when the spending starts.
             if (stored := await journal.begin(WORK_KEY)) is not None:
                 return Work.model_validate_json(stored)
+            left = await allowance_of(journal, WORK_KEY)
             async with working():
                 await journal.note(WORK_KEY, "working")
                 started_at, clock = time.time(), time.monotonic()
-                report = await _report_of(worker, _assignment(stage, baseline, prompt, calls, verbatim))
+                report = await _report_of(worker, _assignment(stage, baseline, prompt, calls, verbatim, left))
                 work = Work(
                     report=WorkerReport.model_validate(_cleaned(report.model_dump(), stage)),
                     started_at=started_at,
@@ -100,7 +101,7 @@ async def do_work(
 
 
 def _assignment(
-    stage: Stage, baseline: Baseline, prompt: str, journal: Journal, verbatim: bool
+    stage: Stage, baseline: Baseline, prompt: str, journal: Journal, verbatim: bool, budget_usd: float | None
 ) -> Assignment:
     gates = stage.contract.visible_gates if stage.checkout else ()
     return Assignment(
@@ -115,6 +116,7 @@ def _assignment(
         gates=tuple(in_folder(stage.localised(gate.command, gate.cwd), gate.cwd) for gate in gates),
         run_gates=partial(_run_visible_gates, stage, baseline) if gates else None,
         verbatim=verbatim,
+        budget_usd=budget_usd,
     )
 
 

@@ -11,11 +11,12 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
+from tiltyard import waiting
 from tiltyard.attempts.job import Evidence, Job, R
 from tiltyard.errors import UsageError
 from tiltyard.executors.protocol import JobLostError
-from tiltyard.executors.ray_node import Finished, JobHost, JournalCall
-from tiltyard.records.journal import BudgetExhaustedError, Journal
+from tiltyard.executors.ray_node import Finished, JobHost, JournalCall, Waiting
+from tiltyard.records.journal import BudgetExhaustedError, Journal, allowance_of
 from tiltyard.workspace.snapshot import pack_tree
 
 # A capability is a label, not an amount: any number of jobs may share a node that has it.
@@ -53,8 +54,11 @@ class RayExecutor:
                 .remote()
             )
             await self._placed(host.start.remote(job, self._pack_of(job), version("tiltyard")), job)
-            while isinstance(message := await host.next_message.remote(), JournalCall):
-                await host.answer.remote(message.number, *await _serve(message, journal))
+            while not isinstance(message := await host.next_message.remote(), Finished):
+                if isinstance(message, Waiting):
+                    waiting.log.warning("On a node of the cluster: %s", message.text)
+                else:
+                    await host.answer.remote(message.number, *await _serve(message, journal))
         except (ray.exceptions.RayError, ConnectionError) as error:
             cause = str(error).strip().splitlines()[-1][:300]
             raise JobLostError(
@@ -114,6 +118,7 @@ class RayExecutor:
         try:
             while not (await asyncio.wait([started], timeout=_RECHECK_SECONDS))[0]:
                 self._able_nodes(job)
+                waiting.say_waiting("the cluster to start a job")
             started.result()
         finally:
             started.cancel()
@@ -138,7 +143,9 @@ def _join(ray: Any, address: str) -> None:
             return
 
 
-async def _serve(call: JournalCall, journal: Journal) -> tuple[str | None, str | None]:
+async def _serve(call: JournalCall, journal: Journal) -> tuple[object, str | None]:
+    if call.method == "allowance":
+        return await allowance_of(journal, *call.arguments), None
     try:
         return await getattr(journal, call.method)(*call.arguments), None
     except BudgetExhaustedError as error:

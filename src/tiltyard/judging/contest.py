@@ -9,7 +9,7 @@ from tiltyard.judging.judges.protocol import Judge
 from tiltyard.judging.questions import Question
 from tiltyard.judging.replies import read_scores
 from tiltyard.judging.selectors.protocol import Selector
-from tiltyard.records.journal import BudgetExhaustedError, Journal
+from tiltyard.records.journal import BudgetExhaustedError, Journal, allowance_of
 from tiltyard.records.judging import Comparison, Job, Rubric, Scores, Stop
 from tiltyard.records.usage import Usage
 
@@ -40,6 +40,9 @@ class CappedJournal:
 
     async def note(self, key: str, text: str) -> None:
         await self.journal.note(key, text)
+
+    async def allowance(self, key: str) -> float | None:
+        return await allowance_of(self.journal, key)
 
 
 @dataclass

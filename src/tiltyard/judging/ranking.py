@@ -4,7 +4,6 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tiltyard.blocking import run_blocking
 from tiltyard.config.plugins import load_plugin
 from tiltyard.config.secrets import redact
 from tiltyard.errors import UsageError
@@ -24,42 +23,6 @@ from tiltyard.records.judging import Ranking
 from tiltyard.records.providers import ModelSettings
 
 
-def rank(
-    task: str,
-    candidates: Sequence[str],
-    *,
-    judge: str | JudgeFunction | Judge,
-    criteria: RubricLike | None = None,
-    selector: str = "adaptive",
-    seed: int = 0,
-    pivots: int = 1,
-    n_evaluations: int = 2,
-    max_calls: int | None = None,
-    concurrency: int = 1,
-    models: ModelSettings | None = None,
-) -> Ranking:
-    """Order `candidates`, best first, by asking `judge` about two at a time.
-
-    `pivots` is for the pivot selector, and `n_evaluations` for all but the adaptive one. `max_calls` counts
-    every request, re-asks included.
-    """
-    return run_blocking(
-        arank(
-            task,
-            candidates,
-            judge=judge,
-            criteria=criteria,
-            selector=selector,
-            seed=seed,
-            pivots=pivots,
-            n_evaluations=n_evaluations,
-            max_calls=max_calls,
-            concurrency=concurrency,
-            models=models,
-        )
-    )
-
-
 async def arank(
     task: str,
     candidates: Sequence[str],
@@ -75,7 +38,10 @@ async def arank(
     models: ModelSettings | None = None,
     journal: Journal | None = None,
 ) -> Ranking:
-    """`rank`, for async callers. Calls that `journal` already holds are not made again."""
+    """`tiltyard.rank` for async callers, with no limit but `journal`'s.
+
+    Calls that `journal` already holds are not made again.
+    """
     _require_counts(pivots=pivots, n_evaluations=n_evaluations, concurrency=concurrency)
     if max_calls is not None:
         _require_counts(least=0, max_calls=max_calls)

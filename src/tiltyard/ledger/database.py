@@ -9,6 +9,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, mak
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 
 from tiltyard.errors import EvidenceError, UsageError
+from tiltyard.waiting import say_waiting
 
 T = TypeVar("T")
 
@@ -53,7 +54,8 @@ class Database:
         return postgresql.insert(table)
 
     def _transaction(self, work: Callable[[Connection], T], opening: str | None) -> T:
-        deadline = time.monotonic() + (_BUSY_SECONDS if self.is_sqlite else self.patience)
+        began = time.monotonic()
+        deadline = began + (_BUSY_SECONDS if self.is_sqlite else self.patience)
         while True:
             try:
                 with self.engine.connect() as connection:
@@ -65,6 +67,7 @@ class Database:
             except DBAPIError as error:
                 if not self._may_pass(error) or time.monotonic() > deadline:
                     raise self._refusal(error) from error
+                say_waiting(f"the ledger {self.name}, which is busy or out of reach", began)
                 time.sleep(0.2)
 
     def _may_pass(self, error: DBAPIError) -> bool:

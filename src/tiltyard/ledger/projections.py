@@ -1,15 +1,25 @@
 """Keeping the derived tables in step with the events, in the same transaction."""
 
 import json
+import time
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, text
 
 from tiltyard.ledger.events import Event
 from tiltyard.ledger.schema import attempts, rollout_requests, runs, spend
 
 _TITLE_CHARACTERS = 200
+_ADD_TO_TOTAL = text(
+    "INSERT INTO totals VALUES (:scope, :usd)"
+    " ON CONFLICT (scope) DO UPDATE SET usd = totals.usd + excluded.usd"
+)
+
+
+def month_of(moment: float) -> str:
+    """Its scope in `totals`."""
+    return time.strftime("month %Y-%m", time.gmtime(moment))
 
 
 def project(connection: Connection, event: Event) -> None:
@@ -49,7 +59,12 @@ def _put_attempt(connection: Connection, event: Event, entry: dict[str, Any]) ->
 
 def _add_spend(connection: Connection, event: Event, entry: dict[str, Any]) -> None:
     row = {"seq": event.seq, "run_id": event.stream, "key": event.key, "at": event.at}
-    connection.execute(spend.insert(), {**row, "cost_usd": entry["usage"]["cost_usd"]})
+    usd = entry["usage"]["cost_usd"]
+    connection.execute(spend.insert(), {**row, "cost_usd": usd})
+    if usd:
+        parent_id = connection.scalar(select(runs.c.parent_id).where(runs.c.run_id == event.stream))
+        scopes = filter(None, (event.stream, parent_id, month_of(event.at)))
+        connection.execute(_ADD_TO_TOTAL, [{"scope": scope, "usd": usd} for scope in scopes])
 
 
 def _index_requests(connection: Connection, event: Event, entry: dict[str, Any]) -> None:

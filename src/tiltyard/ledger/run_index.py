@@ -2,14 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, select
 
 from tiltyard.config.project import Project
 from tiltyard.errors import UsageError
-from tiltyard.ledger.schema import runs, spend
+from tiltyard.ledger.schema import runs
 from tiltyard.ledger.store import Ledger
 
 
@@ -45,9 +44,9 @@ def list_runs(
 
 
 def find_run(ledger: Ledger, reference: str, *, project: Project | None = None) -> RunRow:
-    """By id, the start of one, or `last`: this repository's newest that is no part of a batch."""
+    """By id, the start of one, or `last`: this repository's newest, but for rankings and a batch's tasks."""
     if reference == "last":
-        on_its_own = runs.c.parent_id.is_(None)
+        on_its_own = runs.c.parent_id.is_(None) & (runs.c.mode != "rank")
         found = list_runs(ledger, on_its_own, runs.c.repo == str(project.root), limit=1) if project else []
         # A project's own ledger goes along when it is moved or copied, and still names the old place.
         if not found and (project is None or not project.is_repo or ledger.lies_in(project)):
@@ -66,27 +65,6 @@ def find_run(ledger: Ledger, reference: str, *, project: Project | None = None) 
     raise UsageError("unknown_run", f"There is no run {reference!r}.", "List them with `tiltyard runs`.")
 
 
-def spent_since(ledger: Ledger, moment: float) -> float:
-    query = select(func.sum(spend.c.cost_usd)).where(spend.c.at >= moment)
-    return float(ledger.database.read(lambda connection: connection.scalar(query)) or 0.0)
-
-
 def children(ledger: Ledger, parent_id: str) -> list[RunRow]:
     query = select(runs).where(runs.c.parent_id == parent_id).order_by(runs.c.seq)
     return ledger.database.read(lambda connection: [RunRow(*row) for row in connection.execute(query)])
-
-
-def spent_under(ledger: Ledger, parent_id: str) -> float:
-    of_children = spend.join(runs, runs.c.run_id == spend.c.run_id)
-    query = select(func.sum(spend.c.cost_usd)).select_from(of_children).where(runs.c.parent_id == parent_id)
-    return float(ledger.database.read(lambda connection: connection.scalar(query)) or 0.0)
-
-
-def run_costs(connection: Connection, run_ids: Sequence[str]) -> dict[str, float | None]:
-    """Of those that made a paid call. One unknown cost makes a run's unknown."""
-    query = (
-        select(spend.c.run_id, func.sum(spend.c.cost_usd), func.count() - func.count(spend.c.cost_usd))
-        .where(spend.c.run_id.in_(run_ids))
-        .group_by(spend.c.run_id)
-    )
-    return {run_id: None if unpriced else usd for run_id, usd, unpriced in connection.execute(query)}

@@ -1,8 +1,8 @@
-"""The ledger's tables. Events and artifacts are the evidence; the rest is derived from them."""
+"""The ledger's tables. Events and artifacts are the evidence; most of the rest is derived from them."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 """The newest migration. Kept here so that opening an up-to-date ledger needs no Alembic."""
 
 metadata = MetaData()
@@ -77,6 +77,43 @@ spend = Table(
     Column("at", Double, nullable=False),
     Index("spend_by_run", "run_id"),
     Index("spend_by_time", "at"),
+)
+
+# Known dollars, by run (with its tasks) and by month.
+totals = Table(
+    "totals",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("usd", Double, nullable=False),
+)
+
+# The next three are neither evidence nor derived: they are how processes share money and runs.
+usual_costs = Table(
+    "usual_costs",
+    metadata,
+    Column("payee", Text, primary_key=True),
+    Column("usd", Double, nullable=False),
+)
+
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("parent_id", Text),
+    Column("key", Text, nullable=False),
+    Column("month", Text, nullable=False),
+    Column("payee", Text, nullable=False),
+    Column("drawn_usd", Double),
+    Column("is_interrupted", Boolean, nullable=False),
+)
+
+run_holders = Table(
+    "run_holders",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("token", Text, nullable=False),
+    Column("process", Text, nullable=False),
 )
 
 caches = Table(

@@ -3,7 +3,7 @@
 import os
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from types import TracebackType
@@ -33,6 +33,8 @@ class Ledger:
         self.database = Database(location)
         make_current(self.database)
         self.database.patience = RECONNECT_SECONDS
+        self.fences: dict[str, Callable[[Connection], None]] = {}
+        """By stream, a check that raises once this process has lost its hold on it."""
 
     @classmethod
     def of(cls, project: Project, url: str | None = None) -> Self:
@@ -54,9 +56,15 @@ class Ledger:
         self.database.engine.dispose()
 
     def append(
-        self, stream: str, *entries: Entry, key: str = "", files: Mapping[str, bytes] | None = None
+        self,
+        stream: str,
+        *entries: Entry,
+        key: str = "",
+        files: Mapping[str, bytes] | None = None,
+        also: Callable[[Connection], None] | None = None,
+        is_fenced: bool = True,
     ) -> None:
-        """Store entries and the artifacts that they refer to, all or none."""
+        """Store entries and the artifacts that they refer to, and do `also`: all or none."""
         now = time.time()
         drafts = [Event(0, stream, each.entry_type, key, now, each.model_dump_json(), "") for each in entries]
         rows = artifact_rows(files or {})
@@ -71,6 +79,8 @@ class Ledger:
                 and (newest.at, newest.key, newest.payload) == (now, key, drafts[-1].payload)
             ):
                 return  # A retry: the connection was lost after the commit had gone through.
+            for step in filter(None, (self.fences.get(stream) if is_fenced else None, also)):
+                step(connection)
             digest = newest.digest if newest else ""
             for draft in drafts:
                 digest = draft.digest_after(digest)

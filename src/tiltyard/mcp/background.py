@@ -8,6 +8,7 @@ from tiltyard.errors import UsageError
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
 from tiltyard.records.proof import Proof
+from tiltyard.records.usage import Spend
 from tiltyard.referee.proof import explain
 from tiltyard.runs.entries import RunPlan
 from tiltyard.runs.loop import drive, refuse_unrunnable
@@ -38,6 +39,7 @@ class RunReport(Record):
     question: str | None
     attempts: tuple[AttemptReport, ...]
     cost_usd: float | None
+    spend: Spend
     output: str
     output_is_cut: bool
     warnings: tuple[str, ...]
@@ -93,10 +95,11 @@ class BackgroundRuns:
                 )
                 for each in run.attempts
             ),
-            cost_usd=run.usage.cost_usd,
+            cost_usd=run.spend.usd,
+            spend=run.spend,
             output=output[:_OUTPUT_CHARACTERS],
             output_is_cut=len(output) > _OUTPUT_CHARACTERS,
-            warnings=run.plan.warnings,
+            warnings=tuple(dict.fromkeys([*run.plan.warnings, *(run.ruling.warnings if run.ruling else ())])),
             next="Call get_run with wait_seconds." if is_running else _next_step(run),
         )
 

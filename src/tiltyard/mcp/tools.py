@@ -4,6 +4,7 @@ The docstrings here are what the agent reads.
 """
 
 import asyncio
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -23,6 +24,7 @@ from tiltyard.runs.learning.preview import preview_route
 from tiltyard.runs.planning.judge import plan_judge, require_judge
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.planning.plan import plan_run
+from tiltyard.runs.ranking import rank_on_account
 
 Json = dict[str, Any]
 Task = Annotated[str, Field(description="What is wanted, complete in itself: workers see no conversation.")]
@@ -84,16 +86,19 @@ class Tools:
         """Have the user's judge order candidate texts. `winner` is an index, or null if none stands out."""
         (settings, _), warnings = self._settings(), list[str]()
         judge, rubric = plan_judge(self._project, settings, RunOptions(), (), warnings)
-        ranking = await arank(
+        spec = require_judge(judge)
+        ranker = partial(
+            arank,
             task,
             candidates,
-            judge=require_judge(judge),
+            judge=spec,
             criteria=rubric,
             selector=judge.selector,
             max_calls=judge.max_calls,
             concurrency=judge.concurrency,
             models=settings.models,
         )
+        ranking = await rank_on_account(ranker, task, spec, self._project, settings, ledger=self._ledger)
         brief = ranking.model_dump(mode="json", exclude={"task", "comparisons", "rubric"})
         return {**brief, "warnings": [*warnings, *ranking.warnings]}
 

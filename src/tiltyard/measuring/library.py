@@ -47,7 +47,6 @@ async def measure_subjects(
     options: BenchOptions,
     *,
     seed: int = 0,
-    on_wait: Callable[[], object] | None = None,
 ) -> Measurement:
     benchmark = make_benchmark(replace(options, commands=[_label(baseline), _label(candidate)]))
     benchmark = benchmark.model_copy(update={"workloads": benchmark.workloads[1:]})
@@ -61,7 +60,7 @@ async def measure_subjects(
     samplers = _sampler("baseline", baseline, benchmark), _sampler("candidate", candidate, benchmark)
     # Functions may replay recorded samples, or take the lock themselves.
     is_live = isinstance(baseline, str) or isinstance(candidate, str)
-    async with host_quiet(on_wait) if is_live else contextlib.nullcontext():
+    async with host_quiet() if is_live else contextlib.nullcontext():
         return await compare(*samplers, benchmark, seed=seed)
 
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from tiltyard.ledger.journal import finished_calls
+from tiltyard.ledger.calls import finished_calls, spend_of
+from tiltyard.ledger.events import Event
 from tiltyard.optimize.entries import Adopted, ArmEnded, Campaign, RoundEnded, RoundStarted, Stop, Strategy
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import RunReopened
-from tiltyard.records.usage import Usage, total_usage
+from tiltyard.records.usage import Spend, Usage, total_usage
 from tiltyard.runs.state import Run
 
 
@@ -49,15 +50,18 @@ class Arm:
         return sum(each.seconds for each in self.endings)
 
     @property
-    def calls(self) -> list[Usage]:
-        """Its workers' and its planner's."""
-        scopes = {self.name, *(seat.attempt_id for each in self.rounds for seat in each.seats)}
-        calls = finished_calls(self.run.events)
-        return [call.usage for key, call in calls.items() if key.partition("/")[0] in scopes]
+    def usage(self) -> Usage:
+        return total_usage(call.usage for call in finished_calls(self._events).values())
 
     @property
-    def usage(self) -> Usage:
-        return total_usage(self.calls)
+    def spend(self) -> Spend:
+        return spend_of(self._events)
+
+    @property
+    def _events(self) -> list[Event]:
+        """Of its workers' calls and its planner's."""
+        scopes = {self.name, *(seat.attempt_id for each in self.rounds for seat in each.seats)}
+        return [event for event in self.run.events if event.key.partition("/")[0] in scopes]
 
     def attempts(self, started: RoundStarted) -> list[Attempt]:
         """Those that have finished."""
@@ -70,8 +74,7 @@ class Arm:
         counted = [each for each in self.rounds if not self.is_void(each)]
         if len(counted) >= campaign.rounds:
             return "rounds"
-        spent = sum(call.cost_usd or 0.0 for call in self.calls)
-        if budget is not None and spent >= budget / len(campaign.strategies) - 1e-9:
+        if budget is not None and self.spend.known_usd >= budget / len(campaign.strategies) - 1e-9:
             return "budget"
         if campaign.seconds is not None and self.seconds >= campaign.seconds:
             return "time"

@@ -13,12 +13,12 @@ from tiltyard.runs.state import Run
 
 
 def decide(session: Session) -> Decision:
-    return _ruling(session.run).model_copy(
+    return _ruling(session.run, session.journal.refusal()).model_copy(
         update={"warnings": tuple(dict.fromkeys(spending_warnings(session)))}
     )
 
 
-def _ruling(run: Run) -> Decision:
+def _ruling(run: Run, refusal: str | None) -> Decision:
     if problem := run.baseline.invalid or run.baseline.cannot_run:
         return Decision(verdict="rerun", reason=f"No worker was started: {problem}.")
     arms = [Arm(run, name) for name in campaign_of(run).strategies]
@@ -26,10 +26,10 @@ def _ruling(run: Run) -> Decision:
     if best.final and best.final.verdict == "improved":
         reason = f"Measured afresh against the original base, the result {best.final.reason}."
         return Decision(verdict="admit", winner_attempt_id=best.head_attempt_id, reason=reason)
-    return _without_a_gain(run, [arm.ended for arm in arms if arm.ended])
+    return _without_a_gain(run, [arm.ended for arm in arms if arm.ended], refusal)
 
 
-def _without_a_gain(run: Run, endings: Sequence[ArmEnded]) -> Decision:
+def _without_a_gain(run: Run, endings: Sequence[ArmEnded], refusal: str | None) -> Decision:
     if final := next((each.final for each in endings if each.final), None):
         found = final.measurement
         why = found.reason if found else final.problem
@@ -38,9 +38,8 @@ def _without_a_gain(run: Run, endings: Sequence[ArmEnded]) -> Decision:
             verdict="reject" if found and found.verdict != "inconclusive" else "rerun", reason=reason
         )
     if any(each.stop == "budget" for each in endings):
-        return Decision(
-            verdict="ask", needs="budget", reason="The budget ran out before any gain was confirmed."
-        )
+        reason = f"No gain is confirmed, and {refusal or 'the budget is spent'}."
+        return Decision(verdict="ask", needs="budget", reason=reason)
     if all(attempt.status == "invalid" for attempt in run.attempts):
         causes = "; ".join(dict.fromkeys(attempt.reason for attempt in run.attempts))
         return Decision(verdict="rerun", reason=f"No attempt gave valid evidence: {causes}.")

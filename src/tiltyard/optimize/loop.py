@@ -18,7 +18,7 @@ from tiltyard.records.base import printable
 from tiltyard.records.evidence import Baseline
 from tiltyard.records.runs import RunReopened, RunStarted
 from tiltyard.runs.entries import RunPlan
-from tiltyard.runs.planning.plan import check_budget
+from tiltyard.runs.planning.limits import check_budget
 from tiltyard.runs.session import Session, current_person
 from tiltyard.runs.state import Run
 from tiltyard.runs.waves import carry_out, gather_limited
@@ -62,6 +62,8 @@ async def resume(session: Session, *, budget: float | None = None, retry: bool =
     if budget is not None:
         reopened = [RunReopened(why="a new budget")] if "budget" in stops else []
         session.record(run.plan.model_copy(update={"budget_usd": budget}), *reopened)
+    elif run.ruling and run.ruling.needs == "budget" and not session.journal.refusal():
+        session.record(RunReopened(why="there is money again"))
     if retry and run.ruling and (run.decision == "rerun" or "no_evidence" in stops):
         session.record(RunReopened(why="a retry"))
     return await drive(session)

@@ -16,6 +16,7 @@ from tiltyard.records.workers import WorkerSpec
 from tiltyard.runs.entries import RunPlan
 from tiltyard.runs.planning.benchmark import protect_benchmark
 from tiltyard.runs.planning.contracts import as_tuple
+from tiltyard.runs.planning.limits import limit_warnings
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.planning.plan import MOST_ATTEMPTS, plan_run, settings_for
 from tiltyard.runs.planning.roster import check_workers, resolve_workers
@@ -51,11 +52,15 @@ def plan_optimization(
     warnings = [*plan.warnings, *([] if contract.rules.gates else [NO_GATE])]
     if ideas and "assigned" not in strategies:
         warnings.append("Only the `assigned` strategy hands out ideas, so --idea has no effect.")
+    planner = _planner(wanted.planner, plan, project, options)
+    if planner and planner not in plan.workers:
+        settings, _ = settings_for(project, options)
+        warnings += limit_warnings({"the planner": planner.spec}, settings, plan.budget_usd)
     campaign = Campaign(
         benchmark=benchmark,
         strategies=strategies,
         ideas=ideas,
-        planner=_planner(wanted.planner, plan, project, options),
+        planner=planner,
         profile=wanted.profile,
         width=max(options.attempts or 2, len(plan.workers)),
         rounds=wanted.rounds,

@@ -10,6 +10,7 @@ from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.evidence import Attempt, FileChange, Status
 from tiltyard.records.measuring import Benchmark, Measurement
 from tiltyard.records.runs import Verdict
+from tiltyard.records.usage import Spend
 from tiltyard.runs.state import Run
 
 
@@ -77,6 +78,7 @@ class ArmSummary(Record):
     seconds: float
     tokens: int
     cost_usd: float | None
+    spend: Spend
     distinct_ideas: int
     head_attempt_id: str | None
     commit: str | None
@@ -99,6 +101,7 @@ class OptimizeSummary(Record):
     git_dir: str | None
     """Tiltyard's own repository, which holds a commit for each adoption."""
     cost_usd: float | None
+    spend: Spend
     arms: tuple[ArmSummary, ...]
     rounds: tuple[RoundSummary, ...]
     warnings: tuple[str, ...]
@@ -125,7 +128,8 @@ def summarise(run: Run) -> OptimizeSummary:
         contract=fingerprint([contract.hash, fingerprint(campaign.benchmark)]),
         protected=contract.rules.protect,
         git_dir=contract.base.store if contract.base else None,
-        cost_usd=run.usage.cost_usd,
+        cost_usd=run.spend.usd,
+        spend=run.spend,
         arms=summaries,
         rounds=tuple(summarise_round(arm, started) for arm in arms for started in arm.rounds),
         warnings=ruling.warnings if ruling else run.plan.warnings,
@@ -143,7 +147,8 @@ def summarise_arm(arm: Arm) -> ArmSummary:
         rounds=len(arm.rounds),
         seconds=arm.seconds,
         tokens=usage.tokens,
-        cost_usd=usage.cost_usd,
+        cost_usd=arm.spend.usd,
+        spend=arm.spend,
         distinct_ideas=sum(each.distinct_ideas for each in arm.endings),
         head_attempt_id=arm.head,
         commit=arm.adoptions[-1].commit if arm.adoptions else None,

@@ -29,6 +29,15 @@ class Journal(Protocol):
         """Tell whoever is watching what is happening now. Notes are not evidence."""
 
 
+async def allowance_of(journal: Journal, key: str) -> float | None:
+    """The dollars that were left when the open call `key` began. None is no limit.
+
+    Only a journal that keeps to limits, or wraps one, needs an `allowance` method.
+    """
+    ask: Callable[[str], Awaitable[float | None]] | None = getattr(journal, "allowance", None)
+    return await ask(key) if ask else None
+
+
 async def paid_call(
     journal: Journal,
     key: str,
@@ -59,6 +68,9 @@ class ScopedJournal:
 
     async def note(self, key: str, text: str) -> None:
         await self.journal.note(f"{self.scope}/{key}", text)
+
+    async def allowance(self, key: str) -> float | None:
+        return await allowance_of(self.journal, f"{self.scope}/{key}")
 
 
 @dataclass

@@ -1,8 +1,10 @@
 """What a piece of work used, in the same terms for every provider and program."""
 
 from collections.abc import Iterable
+from typing import Self
 
 from tiltyard.records.base import Record
+from tiltyard.records.words import counted
 
 
 class Usage(Record):
@@ -29,10 +31,57 @@ class Usage(Record):
         return self.cache_read_tokens / prompt_tokens if prompt_tokens else 0.0
 
 
+class Spend(Record):
+    """Every total of money. What is unknown is counted beside the dollars, and never added in as $0."""
+
+    known_usd: float = 0.0
+    unpriced: int = 0
+    """Calls that finished, at a cost that nobody stated."""
+    interrupted: int = 0
+    """Calls that began and have no bill: cut off, or in a live run still under way."""
+    notional: bool = False
+
+    @classmethod
+    def of(cls, usages: Iterable[Usage], *, interrupted: int = 0) -> Self:
+        items = list(usages)
+        spend = cls.of_costs((item.cost_usd for item in items), interrupted=interrupted)
+        return spend.model_copy(update={"notional": any(item.notional for item in items)})
+
+    @classmethod
+    def of_costs(cls, costs: Iterable[float | None], *, interrupted: int = 0) -> Self:
+        items = list(costs)
+        return cls(known_usd=sum(filter(None, items)), unpriced=items.count(None), interrupted=interrupted)
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(
+            known_usd=self.known_usd + other.known_usd,
+            unpriced=self.unpriced + other.unpriced,
+            interrupted=self.interrupted + other.interrupted,
+            notional=self.notional or other.notional,
+        )
+
+    @property
+    def usd(self) -> float | None:
+        """The whole amount, or None if any part of it is unknown."""
+        return None if self.unpriced or self.interrupted else self.known_usd
+
+    @property
+    def amount(self) -> str:
+        if self.usd is None and not self.known_usd:
+            return dollars(None)
+        floor = "at least " if self.usd is None else ""
+        return floor + dollars(self.known_usd) + (" notional" if self.notional else "")
+
+    def __str__(self) -> str:
+        gaps = {"unpriced call": self.unpriced, "unfinished call": self.interrupted}
+        named = ", ".join(counted(count, noun) for noun, count in gaps.items() if count)
+        return f"{self.amount} ({named})" if named else self.amount
+
+
 def total_usage(parts: Iterable[Usage]) -> Usage:
     """One unknown cost makes the total unknown."""
     items = list(parts)
-    costs = [item.cost_usd for item in items if item.cost_usd is not None]
+    spend = Spend.of(items)
     return Usage(
         calls=sum(item.calls for item in items),
         input_tokens=sum(item.input_tokens for item in items),
@@ -40,8 +89,8 @@ def total_usage(parts: Iterable[Usage]) -> Usage:
         cache_read_tokens=sum(item.cache_read_tokens for item in items),
         cache_write_tokens=sum(item.cache_write_tokens for item in items),
         turns=sum(item.turns for item in items),
-        cost_usd=sum(costs) if len(costs) == len(items) else None,
-        notional=any(item.notional for item in items),
+        cost_usd=spend.usd,
+        notional=spend.notional,
     )
 
 

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import os
 import threading
+import time
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
 from tiltyard.records.base import fingerprint
+from tiltyard.waiting import say_waiting
 from tiltyard.workspace import ports
 from tiltyard.workspace.guard import guard
 from tiltyard.workspace.host_lock import turn
@@ -53,7 +55,7 @@ class Watch:
 
 def working() -> contextlib.AbstractAsyncContextManager[None]:
     """Held by each worker while it runs."""
-    return turn("workers", alone=False)
+    return turn("workers", "a gate that must run with no worker beside it", alone=False)
 
 
 @contextlib.asynccontextmanager
@@ -64,17 +66,27 @@ async def gate_turn(
     is_watchable = has_network and ports.can_watch_ports()
     async with contextlib.AsyncExitStack() as held:
         if company == Company.NOBODY:
-            await held.enter_async_context(turn("workers", alone=True))
+            await held.enter_async_context(
+                turn("workers", "workers to end, so that a gate can run alone", alone=True)
+            )
         for port in sorted(fixed_ports or ()) if is_watchable else ():
-            await held.enter_async_context(turn(f"port-{port}", alone=True))
+            await held.enter_async_context(
+                turn(f"port-{port}", f"another gate that uses port {port}", alone=True)
+            )
             await _until_free(port)
         if company == Company.ANYONE and has_network and not is_watchable:
             company = Company.OTHER_PROJECTS
         # Two characters keep the lock files few.
         await held.enter_async_context(
-            turn(f"gates-{fingerprint(project)[:2]}", alone=company > Company.ANYONE)
+            turn(
+                f"gates-{fingerprint(project)[:2]}",
+                "other gates of this project",
+                alone=company > Company.ANYONE,
+            )
         )
-        await held.enter_async_context(turn("gates", alone=company >= Company.WORKERS))
+        await held.enter_async_context(
+            turn("gates", "other gates on this host", alone=company >= Company.WORKERS)
+        )
         watch = Watch()
         if is_watchable and (fixed_ports is None or fixed_ports):
             held.enter_context(_watching(watch, fixed_ports))
@@ -91,9 +103,10 @@ def is_disk_full(*folders: Path) -> bool:
 
 
 async def _until_free(port: int) -> None:
-    patience = _PATIENCE_SECONDS / 0.1
+    patience, since = _PATIENCE_SECONDS / 0.1, time.monotonic()
     while patience > 0 and (holders := [inode for inode, each in ports.listeners().items() if each == port]):
         patience -= not await asyncio.to_thread(ports.marks_of, holders)
+        say_waiting(f"port {port}, which a gate needs, to be free", since)
         await asyncio.sleep(0.1)
 
 

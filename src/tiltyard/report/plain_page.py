@@ -1,4 +1,4 @@
-"""The page of a run whose results are in files of its own: `trial`, `judge` or `mine`."""
+"""The page of a run whose results are in files of its own: `trial`, `judge`, `rank` or `mine`."""
 
 from tiltyard.ledger.run_index import RunRow
 from tiltyard.ledger.store import Ledger

@@ -3,16 +3,14 @@
 from dataclasses import dataclass
 
 from tiltyard.errors import TiltyardError
-from tiltyard.ledger.journal import finished_calls, interrupted_calls
+from tiltyard.ledger.calls import interrupted_calls
 from tiltyard.ledger.run_index import RunRow
 from tiltyard.ledger.run_lock import is_driven
 from tiltyard.ledger.store import Ledger
-from tiltyard.records.usage import dollars
 from tiltyard.report.patches import Diff, side_by_side
 from tiltyard.report.timeline import timeline_of
 from tiltyard.runs.state import Run
 
-_LOCKED_MODES = ("task", "batch", "optimize")
 _CONTESTED_MODES = ("task", "optimize")
 
 
@@ -33,11 +31,9 @@ class ArtifactReader:
 
 
 def status_of(ledger: Ledger, row: RunRow, decision: str | None) -> str:
-    """A batch or a trial admits nothing itself, and a trial holds no lock to tell its state by."""
+    """A batch or a trial admits nothing itself."""
     if decision is not None:
         return "finished" if decision == "admit" and row.mode not in _CONTESTED_MODES else decision
-    if row.mode not in _LOCKED_MODES:
-        return "unfinished"
     return "running" if is_driven(ledger, row.run_id) else "interrupted"
 
 
@@ -49,14 +45,6 @@ def common_values(ledger: Ledger, run: Run, row: RunRow) -> dict[str, object]:
         "status": status,
         "artifacts": ArtifactReader(ledger),
         "timeline": timeline_of(run, is_running=status == "running"),
-        "spent": _spent(run),
-        "interrupted": [] if status == "running" else interrupted_calls(run.events),
+        "spent": str(run.spend),
+        "interrupted": [] if status == "running" else list(dict.fromkeys(interrupted_calls(run.events))),
     }
-
-
-def _spent(run: Run) -> str:
-    usage = run.usage
-    known = sum(call.usage.cost_usd or 0.0 for call in finished_calls(run.events).values())
-    if known and usage.cost_usd is None:
-        return f"at least {dollars(known)}"
-    return dollars(usage.cost_usd) + (" notional" if usage.notional else "")

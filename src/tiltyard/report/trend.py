@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
 
-from tiltyard.ledger.run_index import run_costs
+from tiltyard.ledger.calls import spend_by_run
 from tiltyard.ledger.schema import events, runs
 from tiltyard.ledger.store import Ledger
+from tiltyard.records.usage import Spend
 from tiltyard.runs.entries import Wave
 
 NEWEST_TASKS = 2000
@@ -24,7 +25,11 @@ class Stretch:
     ended_at: float
     accepted: int
     tournaments: int
-    cost_usd: float | None
+    spend: Spend
+
+    @property
+    def cost_usd(self) -> float | None:
+        return self.spend.usd
 
     @property
     def usd_per_accepted(self) -> float | None:
@@ -48,13 +53,12 @@ def stretches(tasks: Sequence[Stretch]) -> list[Stretch]:
 
 
 def joined(parts: Sequence[Stretch]) -> Stretch:
-    costs = [part.cost_usd for part in parts if part.cost_usd is not None]
     return Stretch(
         tasks=sum(part.tasks for part in parts),
         ended_at=parts[-1].ended_at,
         accepted=sum(part.accepted for part in parts),
         tournaments=sum(part.tournaments for part in parts),
-        cost_usd=sum(costs) if len(costs) == len(parts) else None,
+        spend=sum((part.spend for part in parts), Spend()),
     )
 
 
@@ -65,7 +69,7 @@ def _read_tasks(connection: Connection) -> list[Stretch]:
     ).all()
     if not rows:
         return []
-    costs = run_costs(connection, [row.run_id for row in rows])
+    costs = spend_by_run(connection, [row.run_id for row in rows])
     waves = select(events.c.stream, events.c.payload).where(
         events.c.type == Wave.entry_type, events.c.seq > rows[-1].seq
     )
@@ -80,7 +84,7 @@ def _read_tasks(connection: Connection) -> list[Stretch]:
             ended_at=row.started_at,
             accepted=row.decision == "admit" and row.review not in ("rejected", "reverted"),
             tournaments=row.run_id in raced,
-            cost_usd=costs.get(row.run_id, 0.0),
+            spend=costs[row.run_id],
         )
         for row in reversed(rows)
     ]

@@ -1,7 +1,7 @@
 """What can be told of a task before anyone attempts it: its kind, its needs, and where it leads."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tiltyard.config.settings import KindRule, Risk
 from tiltyard.records.base import Record
@@ -56,11 +56,15 @@ def profile_task(
     text = task[:_READ_CHARACTERS]
     words = (word.rstrip(".").removeprefix("./") for word in re.findall(r"[\w./-]+", text))
     paths = tuple(dict.fromkeys(word for word in words if re.search(r"\w[./]", word) and exists(word)))
-    fitting = [name for name, rule in rules.items() if name == kind or _fits(rule, text, paths)]
-    source = "given" if kind else "from a rule" if fitting else "guessed"
+    by_words = [name for name, rule in rules.items() if _fits(rule, text, paths)]
+    source = "given" if kind else "from a rule" if by_words else "guessed"
+    kind = known_spelling(
+        kind or next(iter(by_words), None) or ("text" if is_text else guess_kind(text)), rules
+    )
+    fitting = [name for name in rules if name == kind or name in by_words]
     risks = [rules[name].risk for name in fitting]
     return Profile(
-        kind=kind or next(iter(fitting), None) or ("text" if is_text else guess_kind(text)),
+        kind=kind,
         kind_source=source,
         paths=paths,
         needs=tuple(dict.fromkeys([*needs, *(need for name in fitting for need in rules[name].needs)])),
@@ -68,6 +72,12 @@ def profile_task(
         is_vague=_VAGUE.search(text) is not None,
         is_public=_SURFACE.search(text) is not None or any(matches(path, public_api) for path in paths),
     )
+
+
+def known_spelling(kind: str, rules: Collection[str]) -> str:
+    """The name of the rule or the built-in kind that it matches in any letter case, or else itself."""
+    alike = (name for name in (*rules, *_GUESSES, GENERAL, "text") if name.casefold() == kind.casefold())
+    return kind if kind in rules else next(alike, kind)
 
 
 def guess_kind(task: str) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
 from tiltyard.config.project import Project
@@ -42,8 +41,7 @@ async def apply_run(
     """All of the patch lands or none of it. None if the checkout already has it."""
     chosen = applicable_attempt(session.run, attempt)
     refuse_other_project(session.run, session.ledger, project)
-    waiting = partial(session.venue.watcher.noted, "apply", "Waiting for another `apply` in this checkout.")
-    async with delivery.sole_writer(project.root, waiting):
+    async with delivery.sole_writer(project.root):
         return await _deliver(session, project, chosen, how or Delivery())
 
 

@@ -50,10 +50,19 @@ class RunPlan(Entry):
 
     @property
     def goal(self) -> Goal:
-        return Goal(task=self.task, kind=self.kind)
+        return Goal(task=self.task, kind=self.kind.casefold())
 
     def worker(self, name: str) -> WorkerSpec:
         return next(worker for worker in self.workers if worker.name == name)
+
+
+class BatchPlan(Entry):
+    entry_type: ClassVar[str] = "batch.planned"
+
+    template: RunPlan
+    """Its budget and concurrency are the whole batch's, and its `tournament` means every worker."""
+    tasks_id: str
+    kind: str | None = None
 
 
 class Start(Record):

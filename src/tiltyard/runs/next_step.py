@@ -3,6 +3,7 @@
 import shlex
 
 from tiltyard.records.runs import Applied, RunReopened
+from tiltyard.runs.spending import resume_with_money
 from tiltyard.runs.state import Run
 
 
@@ -18,7 +19,7 @@ def next_command(run: Run) -> str:
         edits = run.attempt(ruling.about[0]).findings.guarded_edits
         return f"tiltyard recheck {run_id} " + " ".join(f"--allow {shlex.quote(path)}" for path in edits)
     if ruling.needs == "budget":
-        return f"tiltyard resume {run_id} --budget USD"
+        return resume_with_money(run_id, ruling.reason)
     if ruling.needs == "choice":
         return f"tiltyard answer {run_id} 1   (or another camp's number, or what you want in words)"
     if ruling.verdict in ("ask", "split"):

@@ -12,7 +12,7 @@ from tiltyard.runs.deciding.camps import chosen_attempt
 from tiltyard.runs.deciding.decision import with_proof
 from tiltyard.runs.entries import Reply
 from tiltyard.runs.loop import drive, record_baseline
-from tiltyard.runs.planning.plan import check_budget
+from tiltyard.runs.planning.limits import check_budget
 from tiltyard.runs.prompts import compose_prompt
 from tiltyard.runs.rechecking import recheck
 from tiltyard.runs.session import Order, Session, current_person
@@ -28,8 +28,9 @@ async def resume(session: Session, *, budget: float | None = None, retry: bool =
     run = session.run
     check_budget(budget)
     if budget is not None:
-        stopped = [RunReopened(why="a new budget")] if run.ruling and run.ruling.needs == "budget" else []
-        session.record(run.plan.model_copy(update={"budget_usd": budget}), *stopped)
+        session.record(run.plan.model_copy(update={"budget_usd": budget}))
+    if run.ruling and run.ruling.needs == "budget" and (budget is not None or not session.journal.refusal()):
+        session.record(RunReopened(why="there is money again"))
     if retry and run.decision in ("rerun", "reject"):
         await _retry_invalid(session)
     return await drive(session)

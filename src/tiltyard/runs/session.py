@@ -10,18 +10,19 @@ from pathlib import Path
 
 from tiltyard.attempts.job import Evidence, Job, R
 from tiltyard.executors.protocol import Executor, open_executor
-from tiltyard.ledger.journal import Budget, LedgerJournal, monthly_budget
+from tiltyard.ledger.journal import LedgerJournal
 from tiltyard.ledger.run_index import new_run_id
-from tiltyard.ledger.run_lock import driving
+from tiltyard.ledger.run_lock import driving_or_stopping
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Artifacts, Entry, printable
-from tiltyard.records.journal import ScopedJournal
+from tiltyard.records.journal import Journal, ScopedJournal
 from tiltyard.records.runs import RunStarted
 from tiltyard.routing.dispatch import Purpose
 from tiltyard.routing.memory import Memory
 from tiltyard.runs.entries import RunPlan, Start, Wave
 from tiltyard.runs.learning.teaching import append_and_teach
 from tiltyard.runs.slots import Slots, SlottedJournal
+from tiltyard.runs.spending import limits_of
 from tiltyard.runs.state import Run
 from tiltyard.workspace.git import Git
 
@@ -44,7 +45,6 @@ class Venue:
     watcher: Watcher = field(default_factory=Watcher)
     executor: Executor | None = None
     """By default, the one that each run's plan names."""
-    budgets: Sequence[Budget] = ()
     slots: Slots | None = None
 
     @cached_property
@@ -64,12 +64,19 @@ class Order:
 class Session:
     def __init__(self, venue: Venue, run: Run, executor: Executor) -> None:
         self.venue, self.ledger, self.run, self.executor = venue, venue.ledger, run, executor
-        self.journal = self._open_journal()
+        self.journal = LedgerJournal(
+            self.ledger,
+            run.run_id,
+            limits_of(self.ledger, run),
+            parent_id=run.started.parent_id,
+            payee=run.plan.judge.spec or "",
+            on_note=venue.watcher.noted,
+        )
 
     def record(self, *entries: Entry, files: dict[str, bytes] | None = None) -> None:
         append_and_teach(self.ledger, self.run, *entries, files=files)
         if any(isinstance(entry, RunPlan) for entry in entries):
-            self.journal = self._open_journal()
+            self.journal.keep_to(limits_of(self.ledger, self.run))
         for entry in entries:
             self.venue.watcher.recorded(self.run, entry)
 
@@ -90,28 +97,17 @@ class Session:
         self.record(*after, Wave(starts=starts, reason=reason, purpose=purpose), files=files)
 
     async def execute(self, job: Job[R], scope: str) -> Evidence[R]:
-        journal = ScopedJournal(self.journal, scope)
-        if self.venue.slots is None:
+        with contextlib.ExitStack() as stack:
+            journal: Journal = ScopedJournal(self.journal, scope)
+            if job.payee:
+                stack.enter_context(self.journal.paying(scope, job.payee))
+            if self.venue.slots:
+                journal = stack.enter_context(SlottedJournal(journal, self.venue.slots))
             return await self.executor.execute(job, journal)
-        with SlottedJournal(journal, self.venue.slots) as slotted:
-            return await self.executor.execute(job, slotted)
 
     def output_of(self, attempt_id: str) -> bytes:
         output_id = self.run.attempt(attempt_id).output_id
         return self.ledger.artifact(output_id) if output_id else b""
-
-    def _open_journal(self) -> LedgerJournal:
-        cap = self.run.plan.routing.monthly_cap
-        return LedgerJournal(
-            self.ledger,
-            self.run.run_id,
-            budget_usd=self.run.plan.budget_usd,
-            shared_budgets=[
-                *self.venue.budgets,
-                *([] if cap is None else [monthly_budget(self.ledger, cap)]),
-            ],
-            on_note=self.venue.watcher.noted,
-        )
 
 
 def create_run(
@@ -135,10 +131,17 @@ def create_run(
 async def open_session(venue: Venue, run_id: str) -> AsyncIterator[Session]:
     """Refuses while another process holds the run."""
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(driving(venue.ledger, run_id))
+        await stack.enter_async_context(driving_or_stopping(venue.ledger, run_id))
         run = Run.load(venue.ledger, run_id)
         executor = venue.executor or await stack.enter_async_context(open_executor(run.plan.executor))
         yield Session(venue, run, executor)
+
+
+def run_started(mode: str, title: str, repo: Path) -> RunStarted:
+    """For a run that is no single task, and so has its mode as its kind."""
+    return RunStarted(
+        mode=mode, task=printable(title), kind=mode, repo=printable(str(repo)), person=current_person(repo)
+    )
 
 
 def current_person(repo: Path) -> str:

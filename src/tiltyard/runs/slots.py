@@ -4,14 +4,14 @@ import asyncio
 from typing import Self
 
 from tiltyard.attempts.work import WORK_KEY, WORKER_DONE
-from tiltyard.records.journal import Journal
+from tiltyard.records.journal import Journal, allowance_of
 from tiltyard.records.usage import Usage
 
 
 class Slots:
-    def __init__(self, concurrency: int, *, has_budget: bool) -> None:
-        # Under a budget, the next worker must wait until the last one's bill is in.
-        self.hands_over_early = not has_budget
+    def __init__(self, concurrency: int, *, has_limit: bool) -> None:
+        # Under a limit, the next worker must wait until the last one's bill is in.
+        self.hands_over_early = not has_limit
         self.workers, self.referees = asyncio.Semaphore(concurrency), asyncio.Semaphore(concurrency)
 
 
@@ -42,6 +42,9 @@ class SlottedJournal:
         if (key, text) == (WORK_KEY, WORKER_DONE) and self._slots.hands_over_early:
             self._release()
         await self._journal.note(key, text)
+
+    async def allowance(self, key: str) -> float | None:
+        return await allowance_of(self._journal, key)
 
     async def _take(self, slots: asyncio.Semaphore) -> None:
         self._release()

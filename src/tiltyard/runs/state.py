@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, Self, cast
 
 from tiltyard.errors import Exit, UsageError
+from tiltyard.ledger.calls import finished_calls, spend_of
 from tiltyard.ledger.events import E, Event
-from tiltyard.ledger.journal import finished_calls
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Entry
 from tiltyard.records.evidence import Attempt, Baseline
@@ -14,7 +14,7 @@ from tiltyard.records.judging import Approval, Ranked
 from tiltyard.records.panels import Opinion, Opinions, Panel
 from tiltyard.records.proof import Level, Proof, Reviews, reaches
 from tiltyard.records.runs import EXIT_CODES, Decision, RunReopened, RunStarted, Verdict
-from tiltyard.records.usage import Usage, total_usage
+from tiltyard.records.usage import Spend, Usage, total_usage
 from tiltyard.referee.proof import Exhibits, explain, prove, with_chance
 from tiltyard.routing.lessons import Relabelled
 from tiltyard.runs.entries import ProposedTests, Reply, RunPlan, Start, Wave
@@ -128,7 +128,12 @@ class Run:
     @property
     def usage(self) -> Usage:
         """Of every paid call, the judge's included."""
-        return total_usage(call.usage for call in finished_calls(self.events).values())
+        usage = total_usage(call.usage for call in finished_calls(self.events).values())
+        return usage.model_copy(update={"cost_usd": self.spend.usd})
+
+    @property
+    def spend(self) -> Spend:
+        return spend_of(self.events)
 
     @property
     def exit_code(self) -> Exit:
@@ -221,10 +226,14 @@ class Run:
             "task": self.started.task,
             "kind": self.kind,
             "route": [wave.reason for wave in self.entries(Wave)],
-            "cost_usd": self.usage.cost_usd,
+            **self.spend_json(),
             "contract": self.plan.contract.hash,
             "base": {"weak_gate": self.baseline.weak, "notes": list(self.baseline.notes)},
         }
+
+    def spend_json(self) -> dict[str, Any]:
+        spend = self.spend
+        return {"cost_usd": spend.usd, "spend": spend.model_dump()}
 
     def attempt_json(self, attempt: Attempt) -> dict[str, Any]:
         proof = self.proof_of(attempt).model_dump(mode="json")

@@ -1,10 +1,10 @@
 """A batch: each task is an ordinary run, and all share one budget and one router."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 from pydantic import TypeAdapter
 
@@ -13,23 +13,25 @@ from tiltyard.attempts.refereeing import BaselineJob
 from tiltyard.config.project import Project
 from tiltyard.config.settings import RefereeSettings, Settings
 from tiltyard.executors.protocol import Executor, open_executor
-from tiltyard.ledger.journal import Budget
-from tiltyard.ledger.run_index import children, new_run_id, spent_under
-from tiltyard.ledger.run_lock import driving
+from tiltyard.ledger.calls import spend_under
+from tiltyard.ledger.limits import Limit, named, read_balances
+from tiltyard.ledger.run_index import children, new_run_id
+from tiltyard.ledger.run_lock import driving_or_stopping
 from tiltyard.ledger.store import Ledger
-from tiltyard.records.base import Artifacts, Entry, printable
+from tiltyard.records.base import Artifacts
 from tiltyard.records.evidence import Baseline
 from tiltyard.records.journal import MemoryJournal
-from tiltyard.records.runs import Decision, RunReopened, RunStarted
-from tiltyard.records.usage import dollars
-from tiltyard.runs.entries import RunPlan
+from tiltyard.records.runs import Decision, RunReopened
+from tiltyard.records.words import counted
+from tiltyard.runs.entries import BatchPlan, RunPlan
 from tiltyard.runs.learning.reverts import notice_reverts
 from tiltyard.runs.loop import refuse_unrunnable
 from tiltyard.runs.planning.entrants import Entrants, find_entrants
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.replies import resume
-from tiltyard.runs.session import Session, Venue, create_run, current_person, open_session
+from tiltyard.runs.session import Session, Venue, create_run, open_session, run_started
 from tiltyard.runs.slots import Slots
+from tiltyard.runs.spending import limits_of_batch
 from tiltyard.runs.state import Run
 from tiltyard.runs.waves import gather_limited
 from tiltyard.suites.task_contracts import live_contract, task_contract
@@ -38,16 +40,8 @@ from tiltyard.suites.tasks import SuiteTask
 _TASKS = TypeAdapter(list[SuiteTask])
 
 
-class BatchPlan(Entry):
-    entry_type: ClassVar[str] = "batch.planned"
-
-    template: RunPlan
-    """Its budget and concurrency are the whole batch's, and its `tournament` means every worker."""
-    tasks_id: str
-    kind: str | None = None
-
-    def tasks(self, ledger: Ledger) -> list[SuiteTask]:
-        return _TASKS.validate_json(ledger.artifact(self.tasks_id))
+def tasks_of(plan: BatchPlan, ledger: Ledger) -> list[SuiteTask]:
+    return _TASKS.validate_json(ledger.artifact(plan.tasks_id))
 
 
 def create_batch(
@@ -63,14 +57,7 @@ def create_batch(
     plan = BatchPlan(
         template=template, tasks_id=files.add(_TASKS.dump_json(list(tasks), exclude_defaults=True)), kind=kind
     )
-    started = RunStarted(
-        mode="batch",
-        task=printable(title),
-        kind="batch",
-        repo=printable(str(project.root)),
-        person=current_person(project.root),
-    )
-    ledger.append(run_id, started, plan, files=files)
+    ledger.append(run_id, run_started("batch", title, project.root), plan, files=files)
     return run_id
 
 
@@ -110,10 +97,10 @@ async def drive_batch(
 ) -> None:
     """Run whatever is unfinished. `on_progress` gets the number of tasks done, and of all tasks."""
     ledger = venue.ledger
-    with driving(ledger, batch_id):
+    async with driving_or_stopping(ledger, batch_id):
         batch = Run.load(ledger, batch_id)
         plan = batch.entries(BatchPlan)[-1]
-        if batch.ruling and not retry and (budget is None or batch.ruling.needs != "budget"):
+        if batch.ruling and not retry and batch.ruling.needs != "budget":
             return
         if budget is not None:
             plan = plan.model_copy(
@@ -121,22 +108,26 @@ async def drive_batch(
             )
         if batch.ruling or budget is not None:
             ledger.append(batch_id, RunReopened(why="a resume"), plan)
-        limit = plan.template.budget_usd
-        budgets = [] if limit is None else [Budget("batch's budget", limit, spent_under(ledger, batch_id))]
+        limits = limits_of_batch(batch_id, plan.template, batch.started.repo)
+        slots = Slots(plan.template.concurrency, has_limit=bool(limits))
         notice_reverts(ledger, Path(batch.started.repo))
         async with open_executor(plan.template.executor) as executor:
-            runner = _Runner(
-                replace(
-                    venue,
-                    executor=executor,
-                    budgets=budgets,
-                    slots=Slots(plan.template.concurrency, has_budget=bool(budgets)),
-                ),
-                batch,
-                plan,
-                on_progress,
-            )
-            ledger.append(batch_id, await runner.run_all(executor, retry))
+            runner = _Runner(replace(venue, executor=executor, slots=slots), batch, plan, on_progress)
+            decision = await runner.run_all(executor, retry)
+        warnings = tuple(_spending_warnings(ledger, batch_id, limits))
+        ledger.append(batch_id, decision.model_copy(update={"warnings": warnings}))
+
+
+def _spending_warnings(ledger: Ledger, batch_id: str, limits: Sequence[Limit]) -> Iterator[str]:
+    if not limits:
+        return
+    spend = spend_under(ledger, batch_id)
+    if spend.known_usd:
+        balances = ledger.database.read(partial(read_balances, limits=limits))
+        yield from filter(None, (each.overshoot for each in balances))
+    if spend.unpriced:
+        calls = counted(spend.unpriced, "call")
+        yield f"The cost of {calls} is unknown, so {named(limits)} could not count it."
 
 
 class _Runner:
@@ -146,7 +137,7 @@ class _Runner:
         self._venue, self._batch, self._plan = venue, batch, plan
         self._on_progress = on_progress or (lambda done, total: None)
         self._project = Project.find(batch.started.repo)
-        self._tasks = plan.tasks(venue.ledger)
+        self._tasks = tasks_of(plan, venue.ledger)
         self._decisions = {row.run_id: row.decision for row in children(venue.ledger, batch.run_id)}
         self._baselines: dict[str, asyncio.Future[Evidence[Baseline]]] = {}
         self._done = 0
@@ -166,19 +157,12 @@ class _Runner:
         concurrency = self._plan.template.concurrency
         await gather_limited(work, 1 if concurrency == 1 else 2 * concurrency)
         done = f"{self._done:,} of {len(self._tasks):,} tasks are done"
-        overshoots = tuple(
-            f"Work in flight overshot the budget by {dollars(budget.spent_usd - budget.limit_usd)}."
-            for budget in self._venue.budgets
-            if budget.spent_usd > budget.limit_usd + 1e-9
-        )
         if self._stopped:
-            return Decision(
-                verdict="ask", needs="budget", reason=f"{done}, and {self._stopped}.", warnings=overshoots
-            )
+            return Decision(verdict="ask", needs="budget", reason=f"{done}, and {self._stopped}.")
         if all(row.decision == "rerun" for row in children(self._venue.ledger, self._batch.run_id)):
             reason = f"No task gave valid evidence. See `tiltyard show {child_id(self._batch.run_id, 1)}`."
-            return Decision(verdict="rerun", reason=reason, warnings=overshoots)
-        return Decision(verdict="admit", reason=f"{done}.", warnings=overshoots)
+            return Decision(verdict="rerun", reason=reason)
+        return Decision(verdict="admit", reason=f"{done}.")
 
     async def _run_one(self, number: int, task: SuiteTask, retry: bool) -> None:
         run_id = child_id(self._batch.run_id, number)
@@ -202,8 +186,6 @@ class _Runner:
 
     async def _finish(self, session: Session, retry: bool) -> bool:
         run = session.run
-        if run.ruling and run.ruling.needs == "budget":
-            session.record(RunReopened(why="a new budget"))
         if run.latest(Baseline) is None:
             contract = run.plan.contract
             # Written tasks often share a contract, and then one baseline serves them all.

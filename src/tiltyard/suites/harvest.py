@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
 from tiltyard.errors import UsageError
-from tiltyard.ledger.journal import LedgerJournal
 from tiltyard.ledger.run_index import new_run_id
 from tiltyard.ledger.store import Ledger
-from tiltyard.records.base import printable
 from tiltyard.records.journal import BudgetExhaustedError
-from tiltyard.records.runs import Decision, RunStarted
+from tiltyard.records.runs import Decision
 from tiltyard.runs.planning.contracts import freeze_contract
+from tiltyard.runs.planning.limits import chosen_budget, limit_warnings
 from tiltyard.runs.planning.options import ContractOptions, RunOptions
 from tiltyard.runs.planning.roster import check_workers, resolve_workers
-from tiltyard.runs.session import current_person
+from tiltyard.runs.session import run_started
+from tiltyard.runs.spending import accounted
 from tiltyard.suites.mining import Mined, candidate_commits, verify
 from tiltyard.suites.wording import Restater, safe_wording
 from tiltyard.workspace.git import GitError
@@ -38,7 +38,12 @@ class Search:
 
 
 async def harvest(
-    project: Project, ledger: Ledger, options: RunOptions, search: Search, on_each: Callable[[Mined], object]
+    project: Project,
+    ledger: Ledger,
+    options: RunOptions,
+    search: Search,
+    on_each: Callable[[Mined], object],
+    warn: Callable[[str], object] = lambda _: None,
 ) -> None:
     settings = project.settings(trust=options.trust, ignore_untrusted=bool(options.gates))
     template = freeze_contract(
@@ -61,7 +66,7 @@ async def harvest(
         refusal = explain_incomplete_clone(project, error) if is_missing else None
         raise refusal or UsageError("unknown_revision", error.stderr, fix) from error
     found = 0
-    with _restating(project, ledger, settings, options, search) as restater:
+    with _restating(project, ledger, settings, options, search, warn) as restater:
         for commit in commits:
             if (mined := await verify(project, template, commit)) is None:
                 continue
@@ -84,7 +89,12 @@ async def _worded(mined: Mined, restater: Restater | None) -> Mined:
 
 @contextlib.contextmanager
 def _restating(
-    project: Project, ledger: Ledger, settings: Settings, options: RunOptions, search: Search
+    project: Project,
+    ledger: Ledger,
+    settings: Settings,
+    options: RunOptions,
+    search: Search,
+    warn: Callable[[str], object],
 ) -> Iterator[Restater | None]:
     """Restating is paid for, so it is a run of its own and shows in the costs."""
     if search.restater is None:
@@ -92,19 +102,17 @@ def _restating(
         return
     (worker,) = resolve_workers([search.restater], settings)
     check_workers([worker], settings.models)
-    run_id, person = new_run_id(), current_person(project.root)
-    ledger.append(
-        run_id,
-        RunStarted(
-            mode="mine",
-            task="Restate mined tasks",
-            kind="mine",
-            repo=printable(str(project.root)),
-            person=person,
-        ),
-    )
+    run_id, budget = new_run_id(), chosen_budget(options.budget, settings)
+    for warning in limit_warnings({"the restater": worker.spec}, settings, budget):
+        warn(warning)
     contract = freeze_contract(project, settings, ContractOptions(sandbox=options.sandbox), None)
-    yield Restater(
-        worker, settings.models, contract, LedgerJournal(ledger, run_id, budget_usd=options.budget)
-    )
-    ledger.append(run_id, Decision(verdict="admit", reason="The mined tasks were restated."))
+    started, cap = run_started("mine", "Restate mined tasks", project.root), settings.routing.monthly_cap
+    with accounted(ledger, run_id, started, budget_usd=budget, monthly_cap=cap, payee=worker.spec) as journal:
+        yield Restater(worker, settings.models, contract, journal)
+        warnings = journal.overshoots()
+        if refusal := journal.refusal():
+            warnings.append(f"Any further tasks kept their commits' messages, since {refusal}.")
+        for warning in warnings:
+            warn(warning)
+        reason = "The mined tasks were restated."
+        ledger.append(run_id, Decision(verdict="admit", reason=reason, warnings=tuple(warnings)))

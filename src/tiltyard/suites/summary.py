@@ -8,18 +8,19 @@ from typing import Any
 
 from sqlalchemy import Row, select
 
+from tiltyard.ledger.calls import spend_under
 from tiltyard.ledger.events import Event
-from tiltyard.ledger.run_index import children, spent_under
+from tiltyard.ledger.run_index import children
 from tiltyard.ledger.schema import attempts, events, runs
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
 from tiltyard.records.proof import LEVELS, Level
 from tiltyard.records.runs import Decision, Verdict
-from tiltyard.records.usage import dollars
-from tiltyard.runs.entries import Calibration, Grade
+from tiltyard.records.usage import Spend, dollars
+from tiltyard.runs.entries import BatchPlan, Calibration, Grade
 from tiltyard.runs.state import Run
 from tiltyard.stats.proportions import wilson_interval
-from tiltyard.suites.batch import BatchPlan, child_id
+from tiltyard.suites.batch import child_id, tasks_of
 
 
 class WorkerScore(Record):
@@ -81,6 +82,7 @@ class BatchSummary(Record):
     every_worker: bool
     decisions: dict[str, int]
     known_cost_usd: float
+    spend: Spend
     workers: tuple[WorkerScore, ...]
     """Best first."""
     differences: tuple[Difference, ...]
@@ -115,7 +117,7 @@ def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
         by_run[attempt.run_id].append(attempt)
         by_worker[attempt.worker].append(attempt)
     tasks = []
-    for number, task in enumerate(plan.tasks(ledger), 1):
+    for number, task in enumerate(tasks_of(plan, ledger), 1):
         row = rows.get(child_id(batch_id, number))
         made = by_run[row.run_id] if row else []
         tasks.append(
@@ -135,6 +137,7 @@ def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
     done = {worker: _done(made, scoring) for worker, made in by_worker.items()}
     scores = best_first(_score(made, done[worker], grades) for worker, made in by_worker.items())
     rivals = scores[1:] if plan.template.tournament else []
+    spend = spend_under(ledger, batch_id)
     return BatchSummary(
         run_id=batch_id,
         title=batch.started.task,
@@ -143,7 +146,8 @@ def summarise_batch(ledger: Ledger, batch_id: str) -> BatchSummary:
         warnings=batch.ruling.warnings if batch.ruling else (),
         every_worker=plan.template.tournament,
         decisions=Counter(task.decision or "unfinished" for task in tasks),
-        known_cost_usd=spent_under(ledger, batch_id),
+        known_cost_usd=spend.known_usd,
+        spend=spend,
         workers=tuple(scores),
         differences=tuple(
             _difference(done[scores[0].worker], each.worker, done[each.worker], len(rivals))

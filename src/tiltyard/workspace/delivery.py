@@ -12,7 +12,7 @@ from tiltyard.records.words import listed
 from tiltyard.workspace import swapping
 from tiltyard.workspace.git import Git, GitError, nul_separated
 from tiltyard.workspace.guard import scratch_folder
-from tiltyard.workspace.host_lock import OnWait, file_lock
+from tiltyard.workspace.host_lock import file_lock
 from tiltyard.workspace.snapshot import ignored_paths
 from tiltyard.workspace.trees import Change, Trees, parse_changes, put_in_index
 
@@ -23,9 +23,9 @@ _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
 
 @contextlib.asynccontextmanager
-async def sole_writer(repo: Path, on_wait: OnWait = None) -> AsyncIterator[None]:
+async def sole_writer(repo: Path) -> AsyncIterator[None]:
     """Applies to one checkout take turns, so that each is tested on the last one's result."""
-    async with file_lock(swapping.git_directory(repo), on_wait=on_wait):
+    async with file_lock(swapping.git_directory(repo), "another `apply` in this checkout"):
         swapping.undo(repo)
         yield
 

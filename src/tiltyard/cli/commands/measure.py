@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tiltyard.cli.flag_groups import bench_flags, checkout_flags, with_flags
-from tiltyard.cli.output import MEASURE_PANEL, JsonOption, finish, print_json, progress, say_next
+from tiltyard.cli.output import MEASURE_PANEL, JsonOption, finish, print_json, say_next
 
 if TYPE_CHECKING:
     from tiltyard.measuring.terms import BenchOptions
@@ -49,8 +49,7 @@ def measure(
             "no_benchmark", "Two commands run here as they are, with no checkouts to prepare.", fix
         )
     else:
-        waiting = "Waiting for other work on this host to end."
-        work = measure_subjects(baseline, candidate, terms, seed=seed, on_wait=lambda: progress(waiting))
+        work = measure_subjects(baseline, candidate, terms, seed=seed)
     found = asyncio.run(work)
     if as_json:
         print_json(found.model_dump(mode="json"))

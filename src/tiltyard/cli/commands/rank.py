@@ -1,6 +1,7 @@
 """`tiltyard rank` judges candidates from anywhere, and `tiltyard comparisons` exports a run's judging."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,18 +43,22 @@ def rank(
         int, typer.Option(min=1, max=100, help="Repeats, for all but the adaptive selector.")
     ] = 2,
     output: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the full record here.")] = None,
+    budget: flags.BudgetOption = None,
+    ledger: LedgerOption = None,
     trust: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Have a judge order files, best first, in as few calls as will do."""
+    from tiltyard.blocking import run_blocking
     from tiltyard.cli.views.ranking import show_outcome, show_ranking
     from tiltyard.config.project import Project
-    from tiltyard.judging import ranking as ranker
     from tiltyard.judging.candidates import read_candidates
+    from tiltyard.judging.ranking import arank
     from tiltyard.judging.record import Dossier, prepare_folder
     from tiltyard.records.base import printable
     from tiltyard.runs.planning.judge import plan_judge, require_judge
     from tiltyard.runs.planning.options import RunOptions
+    from tiltyard.runs.ranking import rank_on_account
 
     project, warnings = Project.find(), list[str]()
     settings = project.settings(trust=trust, ignore_untrusted=judge is not None)
@@ -68,7 +73,8 @@ def rank(
     spec, texts = require_judge(chosen), read_candidates(files, warnings.append)
     if output:
         prepare_folder(output)
-    ranking = ranker.rank(
+    ranker = partial(
+        arank,
         printable(task),
         texts,
         judge=spec,
@@ -80,6 +86,9 @@ def rank(
         max_calls=chosen.max_calls,
         concurrency=chosen.concurrency,
         models=settings.models,
+    )
+    ranking = run_blocking(
+        rank_on_account(ranker, task, spec, project, settings, budget=budget, ledger=ledger, warn=warn)
     )
     labels = [printable(str(file)) for file in files]
     for warning in (*warnings, *ranking.warnings):
@@ -98,7 +107,7 @@ def rank(
         Exit.YES
         if ranking.is_trustworthy
         else Exit.INVALID
-        if ranking.withheld == "unscored"
+        if ranking.withheld == "unscored" and ranking.stopped != "budget"
         else Exit.NEEDS_PERSON
     )
 

@@ -8,7 +8,7 @@ import typer
 
 from tiltyard.cli import options as flags
 from tiltyard.cli.flag_groups import attempt_flags, with_flags
-from tiltyard.cli.output import ROUTE_PANEL, JsonOption, LedgerOption, TrustOption
+from tiltyard.cli.output import ROUTE_PANEL, JsonOption, LedgerOption, TrustOption, warn
 
 if TYPE_CHECKING:
     from tiltyard.runs.planning.options import RunOptions
@@ -58,7 +58,9 @@ def mine(
     project = Project.find()
     with Ledger.of(project, ledger) as opened:
         log = MiningLog(output or project.open_state() / "tasks.jsonl")
-        asyncio.run(harvest(project, opened, options, Search(revisions, commits, limit, restate), log.add))
+        asyncio.run(
+            harvest(project, opened, options, Search(revisions, commits, limit, restate), log.add, warn)
+        )
     log.conclude(as_json, is_shallow=is_shallow_clone(project))
 
 

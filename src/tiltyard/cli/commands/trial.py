@@ -62,6 +62,7 @@ def trial(
     from tiltyard.records.base import fingerprint
     from tiltyard.release.trials.plan import TrialOptions, plan_trial
     from tiltyard.release.trials.running import Pace, run_trial
+    from tiltyard.runs.planning.limits import chosen_budget, limit_warnings
 
     project = Project.find()
     options = TrialOptions(
@@ -78,10 +79,13 @@ def trial(
     folder = output or project.open_state() / "trials" / f"{suite.stem}-{fingerprint(plan.manifest())[:8]}"
     pace = Pace(
         concurrency=concurrency or settings.run.concurrency,
-        budget_usd=settings.run.budget if budget is None else budget,
+        budget_usd=chosen_budget(budget, settings),
         retry_errors=retry,
         reuse_champion=reuse_champion,
     )
+    specs = {f"the {side}": variant.worker.spec for side, variant in plan.variants.items()}
+    for warning in limit_warnings(specs, settings, pace.budget_usd):
+        warn(warning)
     with (
         account_for(context, "trial", f"Trial of {suite}", folder, settings.routing.monthly_cap) as account,
         progress_bar("attempts") as on_progress,
@@ -130,6 +134,7 @@ def judge(
     from tiltyard.release.policy.load import read_policy
     from tiltyard.release.trials.judging import Panel
     from tiltyard.release.trials.sittings import next_preferences, sit
+    from tiltyard.runs.planning.limits import chosen_budget, limit_warnings
 
     project, rules, how = Project.find(), read_policy(policy), reading(champion, challenger, fields)
     settings = project.settings(trust=trust)
@@ -146,7 +151,9 @@ def judge(
     )
     panel.judge.check()
     cases, (fresh, latest) = Cases(load_results(files, rules, how)), next_preferences(files)
-    limit = settings.run.budget if budget is None else budget
+    limit = chosen_budget(budget, settings)
+    for warning in limit_warnings({"the judge": chosen}, settings, limit):
+        warn(warning)
     output, previous = output or fresh, previous or latest
     with (
         account_for(

@@ -42,7 +42,7 @@ def route(as_json: JsonOption = False) -> None:
 def _show_act(act: "Act") -> None:
     import itertools
 
-    from tiltyard.records.usage import dollars
+    from tiltyard.records.usage import Spend
 
     say(f"\n{act.title}", "bold")
     for kind in dict.fromkeys(outcome.kind for outcome in act.outcomes):
@@ -51,7 +51,7 @@ def _show_act(act: "Act") -> None:
         say(f"  {kind:8} {', '.join(stretches)}")
     if act.outcomes:
         admitted = sum(outcome.winner is not None for outcome in act.outcomes)
-        spent = dollars(sum(outcome.cost_usd or 0 for outcome in act.outcomes))
+        spent = Spend.of_costs(outcome.cost_usd for outcome in act.outcomes)
         say(f"  {admitted} of {len(act.outcomes)} admitted, for {spent}.")
     if act.verdict:
         say(f"  `compare` against the strong worker: {act.verdict}.")

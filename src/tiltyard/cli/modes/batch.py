@@ -14,8 +14,9 @@ from tiltyard.executors.protocol import open_executor
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.runs import EXIT_CODES
 from tiltyard.runs.entries import RunPlan
+from tiltyard.runs.planning.limits import check_budget
 from tiltyard.runs.planning.options import RunOptions
-from tiltyard.runs.planning.plan import check_budget, plan_run
+from tiltyard.runs.planning.plan import plan_run
 from tiltyard.runs.session import Venue
 from tiltyard.suites.batch import create_batch, drive_batch, try_shared_gates
 from tiltyard.suites.estimate import estimate_batch

@@ -12,9 +12,8 @@ from tiltyard.cli.sessions import NamedRun
 from tiltyard.config.project import Project
 from tiltyard.errors import UsageError
 from tiltyard.ledger.store import Ledger
-from tiltyard.records.usage import dollars
 from tiltyard.release.trials.account import Account, Invoked
-from tiltyard.runs.planning.plan import check_budget
+from tiltyard.runs.planning.limits import check_budget
 
 # Trust is given anew each time, and a ledger's URL may hold a password.
 _NOT_KEPT = ("trust", "ledger", "retry", "as_json")
@@ -36,10 +35,10 @@ def show(named: NamedRun, as_json: bool) -> None:
     run = named.run
     invoked, reason = run.entries(Invoked)[-1], run.ruling.reason if run.ruling else "It is unfinished."
     if as_json:
-        outcome = {"decision": run.decision, "reason": reason, "cost_usd": run.usage.cost_usd}
+        outcome = {"decision": run.decision, "reason": reason, **run.spend_json()}
         print_json({"run_id": run.run_id, **outcome, "command": invoked.typed})
     else:
-        say(f"Run {run.run_id}: {invoked.typed}\n{reason} Spent: {dollars(run.usage.cost_usd)}.")
+        say(f"Run {run.run_id}: {invoked.typed}\n{reason} Spent: {run.spend}.")
         is_whole = run.decision == "admit"
         say_next("tiltyard compare FILE --policy FILE" if is_whole else f"tiltyard resume {run.run_id}")
 

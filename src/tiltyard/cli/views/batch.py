@@ -3,6 +3,7 @@
 from tiltyard.cli.output import console, new_table, plain, say, say_next, warn
 from tiltyard.records.usage import dollars
 from tiltyard.records.words import counted
+from tiltyard.runs.spending import resume_with_money
 from tiltyard.suites.estimate import Estimate
 from tiltyard.suites.summary import BatchSummary
 
@@ -45,8 +46,13 @@ def show_batch(summary: BatchSummary) -> None:
         say(summary.conclusion, "bold")
     elif len(summary.workers) > 1 and not summary.every_worker:
         say("Routed workers get different tasks. For rates that compare, use --every-worker.", "dim")
-    resuming = f"tiltyard resume {summary.run_id}" + (" --budget USD" if summary.decision else "")
-    say_next("tiltyard policy" if summary.decision == "admit" else resuming)
+    say(f"Spent: {summary.spend}", "dim")
+    commands = {
+        "admit": "tiltyard policy",
+        "ask": resume_with_money(summary.run_id, summary.reason),
+        "rerun": f"tiltyard resume {summary.run_id} --retry",
+    }
+    say_next(commands.get(summary.decision or "", f"tiltyard resume {summary.run_id}"))
 
 
 def _share(share: float | None, interval: tuple[float, float] | None) -> str:

@@ -10,16 +10,17 @@ from tiltyard.runs.learning.saving import Saving
 def show_costs(costs: Costs) -> None:
     table = new_table(costs.by, "runs", "spent", *(f"per {result.replace('_', ' ')}" for result in RESULTS))
     for row in (*costs.rows, costs.total):
-        spent = ("at least " if row.unpriced_calls else "") + dollars(row.cost_usd)
-        cells = (row.name, f"{row.runs:,}", spent, *(_cost_per(row, result) for result in RESULTS))
+        cells = (row.name, f"{row.runs:,}", row.spend.amount, *(_cost_per(row, result) for result in RESULTS))
         table.add_row(*(plain(cell, "bold" if row is costs.total else "") for cell in cells))
     console().print(table)
     total = costs.total
-    say(f"Judging took {dollars(total.judging_usd)}, and exploration {dollars(total.exploration_usd)}.")
+    say(f"Judging: {total.judging.amount}. Exploration: {total.exploration.amount}.")
     if total.reviewed:
         say(f"Of the patches reviewed, {total.counts['right_patch']:,} of {total.reviewed:,} were right.")
     if total.unpriced_calls:
         say(f"Calls with an unknown cost: {total.unpriced_calls:,}.")
+    if total.spend.interrupted:
+        say(f"Calls that were interrupted or still run, and may be billed: {total.spend.interrupted:,}.")
     if total.review_minutes:
         say(f"Review took {total.review_minutes:,.0f} minutes, which these dollars do not include.")
     if costs.saving:

@@ -10,7 +10,7 @@ from tiltyard.optimize.summary import ArmSummary, OptimizeSummary, RoundSummary
 from tiltyard.records.base import Entry
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.measuring import describe_gain
-from tiltyard.records.usage import dollars
+from tiltyard.runs.spending import resume_with_money
 from tiltyard.runs.state import Run
 
 _CELL_CHARACTERS = 300
@@ -55,6 +55,7 @@ def show_optimization(summary: OptimizeSummary) -> None:
             say("Share prices: " + ", ".join(f"{each.name} {each.price:.2f}" for each in arm.companies))
     if summary.rounds:
         _show_arms(summary.arms)
+        say(f"Spent: {summary.spend}", "dim")
     for warning in summary.warnings:
         warn(warning)
     if summary.decision is None:
@@ -70,7 +71,7 @@ def next_command(summary: OptimizeSummary) -> str:
     commands = {
         None: f"tiltyard resume {run_id}",
         "admit": f"tiltyard apply {run_id}",
-        "ask": f"tiltyard resume {run_id} --budget USD",
+        "ask": resume_with_money(run_id, summary.reason),
         "rerun": f"tiltyard resume {run_id} --retry",
     }
     return commands.get(summary.decision, f"tiltyard show {run_id} --attempt a1")
@@ -111,7 +112,7 @@ def _show_arms(arms: tuple[ArmSummary, ...]) -> None:
             str(arm.rounds),
             f"{arm.seconds:.0f} s",
             f"{arm.tokens:,}" if arm.tokens or arm.cost_usd is not None else "unknown",
-            dollars(arm.cost_usd),
+            arm.spend.amount,
             str(arm.distinct_ideas),
             (arm.stop or "").replace("_", " "),
         )

@@ -3,7 +3,7 @@
 from tiltyard.cli.output import console, new_table, plain, say
 from tiltyard.judging.explanation import NO_WINNER, method, standings
 from tiltyard.records.judging import Ranking
-from tiltyard.records.usage import dollars
+from tiltyard.records.usage import Spend
 
 
 def show_ranking(ranking: Ranking, labels: list[str]) -> None:
@@ -16,7 +16,7 @@ def show_ranking(ranking: Ranking, labels: list[str]) -> None:
 
 
 def show_outcome(ranking: Ranking, labels: list[str]) -> None:
-    say(f"Spent: {dollars(ranking.usage.cost_usd)}", "dim")
+    say(f"Spent: {Spend.of(each.usage for each in ranking.comparisons)}", "dim")
     if ranking.winner is not None:
         doubt = "" if ranking.is_trustworthy else ", but not with confidence"
         say(f"Winner: {labels[ranking.winner]}{doubt}", "bold green")

@@ -1,10 +1,9 @@
 """A run in the terminal: the attempts, the decision and why, and what to do next."""
 
-from tiltyard.cli.output import console, new_table, plain, say, say_next, warn
+from tiltyard.cli.output import console, new_table, plain, print_json, say, say_next, warn
 from tiltyard.cli.views.judging import show_judging
 from tiltyard.cli.views.patches import show_patch
 from tiltyard.cli.views.run_list import VERDICT_STYLES
-from tiltyard.ledger.journal import finished_calls
 from tiltyard.ledger.store import Ledger
 from tiltyard.models.families import stand_ins
 from tiltyard.records.evidence import Attempt, Check, Status
@@ -46,7 +45,7 @@ def show_run(run: Run, ledger: Ledger, *, with_next: bool = True) -> None:
         _show_decision(run, ruling, ledger)
     else:
         say("Unfinished.", "yellow")
-    say(f"Spent: {_spent(run)}", "dim")
+    say(f"Spent: {run.spend}", "dim")
     if with_next:
         say_next(next_command(run))
 
@@ -67,9 +66,13 @@ def show_attempt(run: Run, attempt: Attempt, ledger: Ledger) -> None:
         say(text.strip() or "(empty)")
 
 
-def _spent(run: Run) -> str:
-    known = sum(call.usage.cost_usd or 0.0 for call in finished_calls(run.events).values())
-    return f"at least {dollars(known)}" if known and run.usage.cost_usd is None else cost_of(run.usage)
+def show_account(run: Run, as_json: bool, next_step: str) -> None:
+    """A run of which the ledger holds only the paid calls."""
+    if as_json:
+        print_json({"run_id": run.run_id, "decision": run.decision, **run.spend_json()})
+    else:
+        say(f"Run {run.run_id}: {run.started.task}. Spent: {run.spend}.")
+        say_next(next_step)
 
 
 def _show_attempts(run: Run) -> None:

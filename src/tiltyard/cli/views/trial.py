@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiltyard.cli.output import print_json, say, say_next, warn
-from tiltyard.records.usage import dollars
 from tiltyard.records.words import counted
 from tiltyard.release.reports.drift import drift_headline
 
@@ -17,6 +16,8 @@ if TYPE_CHECKING:
 def show_trial(summary: "TrialSummary", policy: Path | None, as_json: bool) -> None:
     if summary.interrupted:
         warn(f"{counted(summary.interrupted, 'attempt')} had been cut off, and may be paid for twice.")
+    for warning in summary.warnings:
+        warn(warning)
     if as_json:
         print_json(summary.model_dump(mode="json"))
         return
@@ -24,11 +25,12 @@ def show_trial(summary: "TrialSummary", policy: Path | None, as_json: bool) -> N
         f"{counted(summary.results, 'result')} on {counted(summary.cases, 'case')} in {summary.folder}.",
         "bold",
     )
-    say(f"Run now: {summary.ran:,}. Reused: {summary.reused:,}. Cost: {dollars(summary.cost_usd)}.")
+    say(f"Run now: {summary.ran:,}. Reused: {summary.reused:,}. Cost: {summary.spend}.")
     if summary.errored:
         say(f"{counted(summary.errored, 'attempt')} errored. Add --retry to run them again.", "yellow")
     if summary.pending:
-        say(f"The budget stopped {counted(summary.pending, 'attempt')}. Raise it to go on.", "yellow")
+        stopped = counted(summary.pending, "attempt")
+        say(f"{stopped} did not start, since {summary.stopped_because}. Raise it to go on.", "yellow")
     elif not summary.ran:
         say("This trial was already finished. Name a new --output for fresh outputs.")
     folder = shlex.quote(summary.folder)
@@ -40,6 +42,8 @@ def show_trial(summary: "TrialSummary", policy: Path | None, as_json: bool) -> N
 
 
 def show_sitting(sitting: "Sitting", arguments: str, as_json: bool) -> None:
+    for warning in sitting.warnings:
+        warn(warning)
     if as_json:
         print_json(sitting.model_dump(mode="json"))
         return
@@ -53,7 +57,7 @@ def show_sitting(sitting: "Sitting", arguments: str, as_json: bool) -> None:
         )
     if sitting.skipped:
         say(f"Skipped, for lack of a sound pair of outputs: {counted(sitting.skipped, 'case')}.", "yellow")
-    say(f"Wrote {sitting.path}. Cost: {dollars(sitting.cost_usd)}.")
+    say(f"Wrote {sitting.path}. Cost: {sitting.spend}.")
     if sitting.bridge:
         say(f"Wrote {sitting.bridge_path}: {drift_headline(sitting.bridge)}.")
     say_next(f"tiltyard compare {arguments}")

@@ -3,10 +3,11 @@
 import asyncio
 import inspect
 import json
+import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tiltyard.attempts.attempt import AttemptJob
@@ -17,6 +18,7 @@ from tiltyard.records.contract import Contract, Goal
 from tiltyard.records.evidence import Baseline, Findings
 from tiltyard.records.journal import ScopedJournal
 from tiltyard.records.proof import reaches
+from tiltyard.records.usage import Usage
 from tiltyard.referee.proof import Exhibits, prove
 from tiltyard.release.checks.subject import CheckResult, NoEvidenceError, failed, passed
 from tiltyard.release.checks.user_code import load_function
@@ -49,12 +51,13 @@ class Answerer:
 
     async def answer(self, case: Case, variant: Contender, key: str) -> Answer:
         """Raises `BudgetExhaustedError`. All else that goes wrong is an answer with an error."""
-        if variant.in_process:
-            return await self._from_function(case, variant, key)
-        try:
-            return await self._from_worker(case, variant, key)
-        except JobLostError as error:
-            return Answer(error=error.message)
+        with self._journal.paying(key, variant.worker.spec):
+            if variant.in_process:
+                return await self._from_function(case, variant, key)
+            try:
+                return await self._from_worker(case, variant, key)
+            except JobLostError as error:
+                return Answer(error=error.message)
 
     async def _from_worker(self, case: Case, variant: Contender, key: str) -> Answer:
         contract = self._plan.contracts[case.case_id]
@@ -91,7 +94,15 @@ class Answerer:
         return self._baselines[case.case_id]
 
     async def _from_function(self, case: Case, variant: Contender, key: str) -> Answer:
-        await self._journal.begin(key)
+        if (stored := await self._journal.begin(call_key := f"{key}/call")) is not None:
+            return Answer(**json.loads(stored))
+        answer = await self._ask_function(case, variant)
+        await self._journal.finish(
+            call_key, json.dumps(asdict(answer)), Usage(calls=1, cost_usd=answer.cost_usd)
+        )
+        return answer
+
+    async def _ask_function(self, case: Case, variant: Contender) -> Answer:
         function, limit = (
             load_function(variant.worker.target, variant.folder),
             self._plan.contracts[case.case_id].timeout,
@@ -99,14 +110,11 @@ class Answerer:
         request = {"case_id": case.case_id, "input": case.input, "vars": dict(case.variables)}
         try:
             async with asyncio.timeout(limit):
-                answer = await _call(function, request)
+                return await _call(function, request)
         except TimeoutError:
             return Answer(error=f"ran past the time limit of {limit:g} s")
         except (Exception, SystemExit) as error:
             return Answer(error=redact(f"{type(error).__name__}: {error}"))
-        if answer.cost_usd:
-            self._journal.charge(key, answer.cost_usd)
-        return answer
 
 
 def _gates_check(findings: Findings, contract: Contract) -> CheckResult:
@@ -133,12 +141,12 @@ async def _call(function: Callable[..., Any], request: Mapping[str, Any]) -> Ans
     else:
         reply, seconds = await asyncio.to_thread(timed)
     fields = reply if isinstance(reply, Mapping) and "output" in reply else {"output": reply}
+    cost = None if fields.get("cost_usd") is None else float(fields["cost_usd"])
+    cost = cost if cost is not None and 0 <= cost < math.inf else None
     if fields["output"] is None:
-        return Answer(error="gave no answer")
-    cost, trace = fields.get("cost_usd"), json.loads(json.dumps(fields.get("trace"), default=str))
-    return Answer(
-        cell_text(fields["output"]), trace, seconds=seconds, cost_usd=None if cost is None else float(cost)
-    )
+        return Answer(error="gave no answer", cost_usd=cost)
+    trace = json.loads(json.dumps(fields.get("trace"), default=str))
+    return Answer(cell_text(fields["output"]), trace, seconds=seconds, cost_usd=cost)
 
 
 def _unwrapped(text: str) -> Answer:

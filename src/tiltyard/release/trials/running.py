@@ -10,6 +10,7 @@ from tiltyard.errors import UsageError
 from tiltyard.executors.protocol import open_executor
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.journal import BudgetExhaustedError
+from tiltyard.records.usage import Spend
 from tiltyard.release.checks.subject import Subject
 from tiltyard.release.terms import SIDES
 from tiltyard.release.trials.account import Account
@@ -41,10 +42,13 @@ class TrialSummary(Record):
     reused: int
     errored: int
     pending: int
-    """Stopped by the budget."""
+    """Stopped by a limit."""
+    stopped_because: str | None
     interrupted: int
     """Begun by an earlier process that stored no result, and so perhaps paid for twice."""
     cost_usd: float | None
+    spend: Spend
+    warnings: tuple[str, ...]
 
 
 async def run_trial(
@@ -85,24 +89,35 @@ async def run_trial(
                 await gather_limited(map(fill, todo), pace.concurrency)
         finally:
             folder.write_results((blanks | done).values())
-    begun = {key.partition("/")[0] for key in journal.begun_earlier}
-    costs = [artifact.cost_usd for artifact in done.values() if not artifact.reused]
-    summary = TrialSummary(
-        run_id=account.run_id if account else None,
-        folder=str(path),
-        cases=len(cases),
-        results=len(done),
-        ran=len(ran),
-        reused=sum(artifact.reused for artifact in done.values()),
-        errored=sum(bool(artifact.error) for artifact in done.values()),
-        pending=len(blanks) - len(done),
-        interrupted=sum(keys[slot] in begun for slot in ran),
-        cost_usd=None if None in costs else sum(filter(None, costs)),
-    )
-    if account:
-        reason = f"{len(done):,} of {len(blanks):,} results are in {path}; {summary.errored:,} errored."
-        account.close(reason, pending=bool(summary.pending), invalid=bool(summary.errored))
+        begun = {key.partition("/")[0] for key in journal.begun_earlier}
+        summary = TrialSummary(
+            run_id=account.run_id if account else None,
+            folder=str(path),
+            cases=len(cases),
+            results=len(done),
+            ran=len(ran),
+            reused=sum(artifact.reused for artifact in done.values()),
+            errored=sum(bool(artifact.error) for artifact in done.values()),
+            pending=len(blanks) - len(done),
+            stopped_because=journal.refusal,
+            interrupted=sum(keys[slot] in begun for slot in ran),
+            cost_usd=journal.spend.usd,
+            spend=journal.spend,
+            warnings=journal.warnings(),
+        )
+        if account:
+            _close(account, summary)
     return summary
+
+
+def _close(account: Account, summary: TrialSummary) -> None:
+    wanted = summary.results + summary.pending
+    reason = (
+        f"{summary.results:,} of {wanted:,} results are in {summary.folder}; {summary.errored:,} errored."
+    )
+    account.close(
+        reason, pending=bool(summary.pending), invalid=bool(summary.errored), warnings=summary.warnings
+    )
 
 
 def _blanks(plan: TrialPlan) -> Iterator[tuple[Slot, Artifact]]:

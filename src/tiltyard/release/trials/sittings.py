@@ -8,7 +8,7 @@ from pathlib import Path
 from tiltyard.errors import NeedsPersonError, UsageError
 from tiltyard.records.base import Record
 from tiltyard.records.journal import BudgetExhaustedError
-from tiltyard.records.usage import total_usage
+from tiltyard.records.usage import Spend
 from tiltyard.release.drift.batches import preference_batch
 from tiltyard.release.drift.changes import Drift, drift
 from tiltyard.release.evidence.cases import Cases
@@ -33,6 +33,8 @@ class Sitting(Record):
     invalid: int
     judging: JudgeQuality
     cost_usd: float | None
+    spend: Spend
+    warnings: tuple[str, ...]
     bridge_path: str | None
     bridge: Drift | None
 
@@ -72,16 +74,19 @@ async def sit(
     earlier = previous and preference_batch(load_preferences([previous]))
     with open_journal(output.with_suffix(".journal.jsonl"), panel.redactor, budget_usd, account) as journal:
         try:
-            judgements = await panel.judge_all(pairs, journal, on_progress)
+            with journal.paying("", panel.judge.spec):
+                judgements = await panel.judge_all(pairs, journal, on_progress)
         except BudgetExhaustedError as error:
+            message = " ".join([f"Judging stopped: {error}.", *journal.warnings()])
             if account:
-                account.close(f"Judging stopped: {error}.", pending=True)
-            fix = "Run it again with a larger --budget. Finished calls are kept."
-            raise NeedsPersonError("budget", f"Judging stopped: {error}.", fix) from None
+                account.close(message, pending=True)
+            raise NeedsPersonError(
+                "budget", message, "Raise it, and run this again. Finished calls are kept."
+            ) from None
         write_file(output, preferences_csv(judgement.vote for judgement in judgements))
-    invalid = sum(judgement.invalid for judgement in judgements)
-    if account:
-        account.close(f"The preferences are in {output}.", invalid=bool(invalid))
+        invalid, warnings = sum(judgement.invalid for judgement in judgements), journal.warnings()
+        if account:
+            account.close(f"The preferences are in {output}.", invalid=bool(invalid), warnings=warnings)
     written = load_preferences([output])
     bridge = drift(earlier, preference_batch(written)) if earlier else None
     if bridge and bridge_path:
@@ -99,7 +104,9 @@ async def sit(
         skipped=int(cases.present.sum()) - len(pairs),
         invalid=invalid,
         judging=judge_quality(written),
-        cost_usd=total_usage(judgement.usage for judgement in judgements).cost_usd,
+        cost_usd=journal.spend.usd,
+        spend=journal.spend,
+        warnings=warnings,
         bridge_path=bridge_path and str(bridge_path),
         bridge=panel.redactor.record(bridge),
     )

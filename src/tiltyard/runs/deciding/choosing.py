@@ -34,7 +34,7 @@ async def choose_among(session: Session, passed: Sequence[Attempt]) -> Decision:
 
     if panel and len(panel.camps) > 1:
         decision = put_to_person(run, panel)
-    elif ranked and (refusal := _without_judgement(run, contenders, ranked.ranking)):
+    elif ranked and (refusal := _without_judgement(session, contenders, ranked.ranking)):
         decision = refusal
     else:
         decision = await _admit_if_proved(run, judge, chosen)
@@ -45,7 +45,7 @@ async def choose_among(session: Session, passed: Sequence[Attempt]) -> Decision:
     return decision.model_copy(update={"warnings": warnings})
 
 
-def _without_judgement(run: Run, contenders: Sequence[Attempt], ranking: Ranking) -> Decision | None:
+def _without_judgement(session: Session, contenders: Sequence[Attempt], ranking: Ranking) -> Decision | None:
     """The decision when the judge has given no ground for one, and the rule may not stand in."""
     if ranking.is_trustworthy or ranking.withheld == "tie":
         return None
@@ -55,9 +55,9 @@ def _without_judgement(run: Run, contenders: Sequence[Attempt], ranking: Ranking
         return _ask(contenders, "The judge's replies show position bias, and no confident winner.")
     if ranking.stopped != "budget":
         return Decision(verdict="rerun", reason="Attempts passed, but the judge gave no valid score.")
-    if run.plan.contract.base is None:
+    if session.run.plan.contract.base is None:
         return Decision(
-            verdict="ask", needs="budget", reason="The budget ran out before any answer was judged."
+            verdict="ask", needs="budget", reason=f"No answer was judged, and {session.journal.refusal()}."
         )
     return None
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tiltyard.ledger.journal import interrupted_calls
+from tiltyard.ledger.calls import interrupted_calls
+from tiltyard.ledger.limits import named
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.proof import Proof
 from tiltyard.records.runs import Decision
-from tiltyard.records.usage import dollars
 from tiltyard.records.words import listed
 from tiltyard.runs.deciding.choosing import choose_among
 from tiltyard.runs.deciding.outdated import ask_if_outdated, left_outdated
@@ -77,14 +77,14 @@ def _with_none_passed(session: Session) -> Decision:
 
 
 def spending_warnings(session: Session) -> Iterator[str]:
-    run, budget = session.run, session.run.plan.budget_usd
+    run = session.run
     yield from run.plan.warnings
     for key in interrupted_calls(run.events):
         yield f"The call {key} was interrupted. It may have been billed, and its cost is unknown."
-    if budget is not None and (spent := session.journal.spent_usd) > budget + 1e-9:
-        yield f"Work in flight overshot the budget of {dollars(budget)} by {dollars(spent - budget)}."
-    if budget is not None and (unpriced := [each for each in run.attempts if each.cost_usd is None]):
-        yield f"The cost of {_names(unpriced)} is unknown, so the budget could not count it."
+    yield from session.journal.overshoots()
+    if session.journal.limits and run.spend.unpriced:
+        unpriced = _names([each for each in run.attempts if each.cost_usd is None]) or "judging or planning"
+        yield f"The cost of {unpriced} is unknown, so {named(session.journal.limits)} could not count it."
 
 
 def _fate(attempt: Attempt) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tiltyard.errors import NeedsPersonError, UsageError
 from tiltyard.judging.explanation import summarise
 from tiltyard.judging.record import Dossier
-from tiltyard.ledger.journal import finished_calls
+from tiltyard.ledger.calls import finished_calls
 from tiltyard.records.journal import BudgetExhaustedError, ScopedJournal
 from tiltyard.records.judging import Ranked
 from tiltyard.records.usage import Usage, total_usage

@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tiltyard.ledger.journal import finished_calls
+from tiltyard.ledger.calls import spend_of
+from tiltyard.ledger.events import Event
 from tiltyard.ledger.run_index import RunRow, list_runs
 from tiltyard.ledger.schema import runs
 from tiltyard.ledger.store import Ledger
@@ -14,6 +15,7 @@ from tiltyard.records.base import Record
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.proof import reaches
 from tiltyard.records.runs import Applied, Decision
+from tiltyard.records.usage import Spend
 from tiltyard.runs.entries import Feedback, Reply, Wave
 from tiltyard.runs.learning.results import known_right
 from tiltyard.runs.learning.saving import Saving, SavingTally
@@ -38,10 +40,13 @@ class CostRow(Record):
     name: str
     runs: int
     cost_usd: float
-    """All that is known. With `unpriced_calls` above 0 the true cost is higher."""
+    """All that is known. `spend` says what is not."""
     unpriced_calls: int
     judging_usd: float
     exploration_usd: float
+    spend: Spend
+    judging: Spend
+    exploration: Spend
     review_minutes: float
     tournaments: int
     reviewed: int
@@ -60,28 +65,40 @@ class Costs(Record):
 
 @dataclass
 class _Tally:
+    """Of a worker's share in one run, or of many."""
+
     runs: int = 0
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    spend: Spend = field(default_factory=Spend)
+    judging: Spend = field(default_factory=Spend)
+    exploration: Spend = field(default_factory=Spend)
 
-    def add(self, amounts: dict[str, float]) -> None:
+    def add_run(self, shares: Collection["_Tally"]) -> None:
         self.runs += 1
-        for name, amount in amounts.items():
-            self.sums[name] += amount
+        self.sums["tournament"] += any(share.sums.get("raced") for share in shares)
+        for share in shares:
+            self.spend += share.spend
+            self.judging += share.judging
+            self.exploration += share.exploration
+            for name, amount in share.sums.items():
+                self.sums[name] += amount
 
     def row(self, name: str) -> CostRow:
-        sums, counts = self.sums, {result: int(self.sums[result]) for result in RESULTS}
-        is_known = not sums["unpriced"]
-        cost_per = {result: sums["usd"] / n if n and is_known else None for result, n in counts.items()}
+        sums, counts, usd = self.sums, {result: int(self.sums[result]) for result in RESULTS}, self.spend.usd
+        cost_per = {result: usd / n if n and usd is not None else None for result, n in counts.items()}
         if cost_per["right_patch"]:
             # Only some patches are reviewed, and they stand for all that were delivered.
             cost_per["right_patch"] *= sums["reviewed"] / sums["delivered"]
         return CostRow(
             name=name,
             runs=self.runs,
-            cost_usd=sums["usd"],
-            unpriced_calls=int(sums["unpriced"]),
-            judging_usd=sums["judging"],
-            exploration_usd=sums["exploration"],
+            cost_usd=self.spend.known_usd,
+            unpriced_calls=self.spend.unpriced,
+            judging_usd=self.judging.known_usd,
+            exploration_usd=self.exploration.known_usd,
+            spend=self.spend,
+            judging=self.judging,
+            exploration=self.exploration,
             review_minutes=sums["minutes"],
             tournaments=int(sums["tournament"]),
             reviewed=int(sums["reviewed"]),
@@ -95,14 +112,13 @@ def tally_costs(ledger: Ledger, by: Grouping, *, since: float = 0.0) -> Costs:
     total, saving = _Tally(), SavingTally()
     for row in _rows(ledger, since):
         run = Run.load(ledger, row.run_id)
-        shares = _amounts_by_worker(run, row)
-        whole = {
-            name: sum(share[name] for share in shares.values()) for name in set().union(*shares.values())
-        }
-        whole["tournament"] = min(whole.get("tournament", 0), 1)
-        total.add(whole)
-        for name, amounts in (shares if by == "worker" else {_group(row, by): whole}).items():
-            groups[name].add(amounts)
+        shares = _shares_by_worker(run, row)
+        total.add_run(shares.values())
+        if by == "worker":
+            for name, share in shares.items():
+                groups[name].add_run([share])
+        else:
+            groups[_group(row, by)].add_run(shares.values())
         if row.mode == "task" and run.ruling:
             saving.add(run)
     rows = tuple(groups[name].row(name) for name in sorted(groups))
@@ -122,28 +138,29 @@ def _group(row: RunRow, by: Grouping) -> str:
     )
 
 
-def _amounts_by_worker(run: Run, row: RunRow) -> dict[str, defaultdict[str, float]]:
-    shares: dict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+def _shares_by_worker(run: Run, row: RunRow) -> dict[str, _Tally]:
+    shares: defaultdict[str, _Tally] = defaultdict(_Tally)
     starts = {start.attempt_id: (start, wave) for wave in run.entries(Wave) for start in wave.starts}
     workers = {name: start.worker for name, (start, _) in starts.items()} | {
         each.attempt_id: each.worker for each in run.attempts
     }
-    for key, call in finished_calls(run.events).items():
-        scope, usd = key.partition("/")[0], call.usage.cost_usd
-        share = shares[workers.get(scope, TRIALS if scope == "trial" else NO_WORKER)]
-        share["usd"] += usd or 0.0
-        share["unpriced"] += usd is None
-        share["judging"] += (usd or 0.0) * scope.startswith("judge")
+    by_scope: defaultdict[str, list[Event]] = defaultdict(list)
+    for event in filter(lambda event: event.key, run.events):
+        by_scope[event.key.partition("/")[0]].append(event)
+    for scope, events in by_scope.items():
+        share, spend = shares[workers.get(scope, TRIALS if scope == "trial" else NO_WORKER)], spend_of(events)
+        share.spend += spend
+        if scope.startswith("judge") or row.mode == "rank":
+            share.judging += spend
         if scope in starts:
             start, wave = starts[scope]
             is_extra = wave.purpose == "tournament" and start is not wave.starts[0]
-            share["exploration"] += (usd or 0.0) * (
-                is_extra or wave.purpose in ("exploring", "panel", "holdout")
-            )
-            share["tournament"] = max(share["tournament"], wave.purpose in ("tournament", "panel"))
+            if is_extra or wave.purpose in ("exploring", "panel", "holdout"):
+                share.exploration += spend
+            share.sums["raced"] += wave.purpose in ("tournament", "panel")
     for attempt in run.attempts if row.mode == "task" else ():
         for result, amount in _results(run, row, attempt).items():
-            shares[attempt.worker][result] += amount
+            shares[attempt.worker].sums[result] += amount
     return shares
 
 

@@ -7,7 +7,8 @@ from tiltyard.records.base import Entry
 from tiltyard.records.runs import Applied
 from tiltyard.routing.lessons import Relabelled
 from tiltyard.routing.memory import Memory
-from tiltyard.runs.entries import Feedback, Review
+from tiltyard.routing.profile import known_spelling
+from tiltyard.runs.entries import Feedback, Review, RunPlan
 from tiltyard.runs.learning.teaching import append_and_teach
 from tiltyard.runs.planning.entrants import checked_kind
 from tiltyard.runs.state import Run
@@ -43,7 +44,8 @@ def give_feedback(
             raise UsageError(
                 "no_question", f"No worker asked a question in {run_id}.", "Leave that flag out."
             )
-        entries: list[Entry] = [Relabelled(kind=checked_kind(kind))] if kind else []
+        rules = plan.routing.kinds if (plan := run.latest(RunPlan)) else {}
+        entries: list[Entry] = [Relabelled(kind=known_spelling(checked_kind(kind), rules))] if kind else []
         if is_about_work or question_helped is not None:
             subject = _subject(run, attempt) if is_about_work else None
             entries.append(

@@ -14,6 +14,7 @@ from tiltyard.runs.planning.benchmark import with_bench_gate
 from tiltyard.runs.planning.contracts import as_tuple, freeze_contract
 from tiltyard.runs.planning.entrants import find_entrants
 from tiltyard.runs.planning.judge import plan_judge
+from tiltyard.runs.planning.limits import check_budget, chosen_budget, limit_warnings
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.planning.roster import check_project_programs, check_workers
 from tiltyard.workspace.git import Git
@@ -40,6 +41,8 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
     workers = entrants.workers
     warnings += check_workers(workers, settings.models, here=load_executor(options.executor).is_local)
     judge, rubric = plan_judge(project, settings, options, workers, warnings)
+    budget, specs = chosen_budget(options.budget, settings), {each.name: each.spec for each in workers}
+    warnings += limit_warnings(specs | {"the judge": judge.spec}, settings, budget)
     contract = freeze_contract(
         project, settings, options, None if is_text else base or take_snapshot(project)
     )
@@ -72,7 +75,7 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
         tournament=options.tournament or options.attempts is not None,
         attempts=options.attempts,
         concurrency=options.concurrency or settings.run.concurrency,
-        budget_usd=settings.run.budget if options.budget is None else options.budget,
+        budget_usd=budget,
         executor=options.executor,
         warnings=tuple(warnings),
     )
@@ -87,11 +90,6 @@ def settings_for(project: Project, options: RunOptions) -> tuple[Settings, list[
     settings = project.settings(trust=options.trust, ignore_untrusted=not (needs_workers or needs_gates))
     set_aside = f"{project.config_path} is not trusted, so only its limits apply. See `tiltyard trust`."
     return settings, [] if settings == written else [set_aside]
-
-
-def check_budget(budget: float | None) -> None:
-    if budget is not None and not 0 <= budget < math.inf:
-        raise UsageError("bad_budget", f"The budget is {budget}.", "Give dollars from 0 up.")
 
 
 def _idle_protection(contract: Contract, options: RunOptions) -> list[str]:

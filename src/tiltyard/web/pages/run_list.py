@@ -7,10 +7,12 @@ from urllib.parse import urlencode
 from sqlalchemy import ColumnElement, Connection, select
 from starlette.responses import Response
 
-from tiltyard.ledger.run_index import RunRow, list_runs, run_costs
+from tiltyard.ledger.calls import spend_by_run
+from tiltyard.ledger.run_index import RunRow, list_runs
 from tiltyard.ledger.schema import attempts, runs
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.runs import Verdict
+from tiltyard.records.usage import Spend
 from tiltyard.records.words import visible
 from tiltyard.report.filters import moment
 from tiltyard.report.rendering import Page
@@ -30,7 +32,7 @@ class ListedRun:
     row: RunRow
     status: str
     winner: str | None
-    cost_usd: float | None
+    spend: Spend
 
 
 def show(source: Source, fields: Fields) -> Page:
@@ -65,11 +67,9 @@ def described(ledger: Ledger, rows: list[RunRow]) -> list[ListedRun]:
         workers = {
             (row[0], row[1]): row[2] for row in connection.execute(made.where(attempts.c.run_id.in_(ids)))
         }
-        costs = run_costs(connection, ids)
+        costs = spend_by_run(connection, ids)
         return [
-            ListedRun(
-                row, status, workers.get((row.run_id, row.winner_attempt_id)), costs.get(row.run_id, 0.0)
-            )
+            ListedRun(row, status, workers.get((row.run_id, row.winner_attempt_id)), costs[row.run_id])
             for row, status in zip(rows, statuses, strict=True)
         ]
 
@@ -78,7 +78,7 @@ def described(ledger: Ledger, rows: list[RunRow]) -> list[ListedRun]:
 
 def _cells(run: ListedRun) -> tuple[object, ...]:
     row = run.row
-    outcome = (row.decision, row.review, run.winner, run.cost_usd if row.mode != "batch" else None)
+    outcome = (row.decision, row.review, run.winner, run.spend.usd if row.mode != "batch" else None)
     return row.run_id, moment(row.started_at), row.kind, *outcome, visible(row.title)
 
 

@@ -1,0 +1,45 @@
+"""Checking a budget, and saying before anything is spent what a limit will not be able to count."""
+
+import math
+from collections.abc import Mapping
+
+from tiltyard.config.settings import Settings
+from tiltyard.errors import UsageError
+from tiltyard.records.words import listed
+from tiltyard.records.workers import WorkerSpec
+from tiltyard.workers.command import RESULT_VARIABLE
+from tiltyard.workers.detect import list_price
+
+# These state their own cost, whatever the model.
+_SELF_PRICING = ("claude", "opencode", "aider")
+
+
+def chosen_budget(given: float | None, settings: Settings) -> float | None:
+    check_budget(given)
+    return settings.run.budget if given is None else given
+
+
+def check_budget(budget: float | None) -> None:
+    if budget is not None and not 0 <= budget < math.inf:
+        raise UsageError("bad_budget", f"The budget is {budget}.", "Give dollars from 0 up.")
+
+
+def limit_warnings(specs: Mapping[str, str | None], settings: Settings, budget: float | None) -> list[str]:
+    """`specs` are those of all who may be paid, by the name that the user knows each by."""
+    given = {"budget": budget, "monthly cap": settings.routing.monthly_cap}
+    if not (limits := " and the ".join(name for name, usd in given.items() if usd is not None)):
+        return []
+    unpriced, silent = [], []
+    for name, spec in specs.items():
+        scheme = (spec or "").partition(":")[0]
+        if spec is None or scheme in _SELF_PRICING:
+            continue
+        if scheme in ("cmd", "python"):
+            silent += [] if RESULT_VARIABLE in spec else [name]
+        elif list_price(WorkerSpec(name="payee", spec=spec), settings.models) is None:
+            unpriced.append(name)
+    warnings = {
+        f"The {limits} cannot count {{}}, for which no price is known. Add it to [prices].": unpriced,
+        f"The {limits} will count nothing for {{}} but a cost_usd that is reported.": silent,
+    }
+    return [text.format(listed(names)) for text, names in warnings.items() if names]
