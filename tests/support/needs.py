@@ -36,6 +36,17 @@ def sandbox():
         pytest.skip("needs bubblewrap, and a kernel that lets it work")
 
 
+def sandbox_runtime(shell):
+    """Puts it on the test's PATH."""
+    sandbox()
+    installed = PROJECT / ".tools/sandbox-runtime/node_modules/.bin"
+    srt = shutil.which("srt", path=f"{installed}{os.pathsep}{HOST_ENV['PATH']}")
+    if srt is None:
+        missing("needs @anthropic-ai/sandbox-runtime from npm, on PATH or where .ci/run installs it")
+    for name, found in {"srt": srt, "node": program("node"), "socat": program("socat")}.items():
+        (shell.bin / name).symlink_to(found)
+
+
 def registry_program(name):
     """An installer that the test will download packages with, which only full CI is asked to do."""
     if not HOST_ENV.get("TILTYARD_NO_SKIPS"):

@@ -15,11 +15,12 @@ from tiltyard.records.journal import BudgetExhaustedError, Journal, allowance_of
 from tiltyard.records.usage import Usage
 from tiltyard.records.workers import ProviderFault, WorkerReport
 from tiltyard.referee.gates import run_gate
-from tiltyard.referee.neighbours import is_disk_full, working
+from tiltyard.referee.neighbours import working
 from tiltyard.referee.stage import Stage
 from tiltyard.referee.staging import in_thread, open_stage
 from tiltyard.workers.protocol import Assignment, Worker
 from tiltyard.workspace.checkout import CaptureError
+from tiltyard.workspace.disks import is_disk_full
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.trees import Trees
 

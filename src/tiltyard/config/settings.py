@@ -112,4 +112,6 @@ class Settings(Record):
         """What may apply from a file that nobody has reviewed: no command, URL, key or outside path."""
         require = None if self.referee.require == "none" else self.referee.require
         referee = RefereeSettings(protect=self.referee.protect, guard=self.referee.guard, require=require)
-        return Settings(referee=referee, run=self.run, routing=self.routing)
+        # A list of hosts only takes away from the whole network.
+        sandbox = SandboxSettings(hosts=self.sandbox.hosts)
+        return Settings(referee=referee, run=self.run, routing=self.routing, sandbox=sandbox)

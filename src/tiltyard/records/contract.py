@@ -3,9 +3,9 @@
 import re
 import shlex
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from tiltyard.records.base import Record, fingerprint
 from tiltyard.records.evidence import Baseline
@@ -72,8 +72,23 @@ class HiddenFile(Record):
     """`tests` lays only the tests inside it over the candidate's own version."""
 
 
+BackendName = Literal["bubblewrap", "sandbox-runtime"]
+_HOST = re.compile(
+    r"(\*\.[\w-]+\.[\w.-]*\w|[\w-]([\w.-]*\w)?|\[[0-9a-fA-F:]+\])(:(?P<port>[1-9]\d{0,4}))?", re.ASCII
+)
+
+
+def _host(text: str) -> str:
+    if not (found := _HOST.fullmatch(text)) or int(found["port"] or 0) > 65535:
+        raise ValueError(f"{text!r} is no host. Write pypi.org, *.example.com or localhost:5432")
+    return text.lower()
+
+
 class SandboxSettings(Record):
     enabled: bool = True
+    backend: BackendName | Literal["auto"] = "auto"
+    hosts: tuple[Annotated[str, AfterValidator(_host)], ...] | None = None
+    """All that commands may reach, besides an agent's own provider. Unset, they have the whole network."""
     read_only: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()

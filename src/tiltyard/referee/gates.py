@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tiltyard.ecosystems import registry
@@ -11,11 +11,12 @@ from tiltyard.records.base import printable
 from tiltyard.records.contract import Gate, HiddenFile
 from tiltyard.records.evidence import BaseGate, Outcome
 from tiltyard.referee.guarded import is_test_material, with_tests_of
-from tiltyard.referee.neighbours import Company, Watch, gate_turn, is_disk_full
+from tiltyard.referee.neighbours import Company, Watch, gate_turn
 from tiltyard.referee.reports import Report, Reporter
 from tiltyard.referee.stage import SetupError, Stage
 from tiltyard.referee.staging import in_thread
 from tiltyard.workspace.checkout import Checkout
+from tiltyard.workspace.disks import is_disk_full
 from tiltyard.workspace.process import ProcessResult
 from tiltyard.workspace.toolchains import paths_named_in
 
@@ -68,7 +69,7 @@ async def run_gate(
         company,
         fixed_ports,
         project=stage.contract.base.repo if stage.contract.base else "",
-        has_network=gate.network or not stage.confinement.enabled,
+        has_network=replace(stage.confinement, network=gate.network).shares_ports,
     ) as watch:
         process = await reading.run(
             command,

@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-import os
 import threading
 import time
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
-from pathlib import Path
 
 from tiltyard.records.base import fingerprint
 from tiltyard.waiting import say_waiting
@@ -20,7 +18,6 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.05
 """Between two looks at the ports. A long gate is looked at less often."""
 _PATIENCE_SECONDS = 3
 """For a port that some other program holds. One of Tiltyard's own commands is waited for to its end."""
-_FULL_DISK_BYTES = 1 << 20
 
 
 class Company(IntEnum):
@@ -91,15 +88,6 @@ async def gate_turn(
         if is_watchable and (fixed_ports is None or fixed_ports):
             held.enter_context(_watching(watch, fixed_ports))
         yield watch
-
-
-def is_disk_full(*folders: Path) -> bool:
-    states = [os.statvfs(folder) for folder in folders if folder.exists()]
-    return any(
-        (state.f_blocks and state.f_bavail * state.f_frsize < _FULL_DISK_BYTES)
-        or (state.f_files and not state.f_favail)
-        for state in states
-    )
 
 
 async def _until_free(port: int) -> None:

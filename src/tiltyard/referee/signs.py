@@ -8,6 +8,7 @@ from tiltyard.records.base import fingerprint
 from tiltyard.records.evidence import BaseGate
 from tiltyard.records.workers import WorkerReport
 from tiltyard.referee.gates import GateRun
+from tiltyard.workspace.confinement.protocol import NOT_CONFINED
 
 _LAST_WORDS = 4000
 _KILLS = {
@@ -25,6 +26,7 @@ _STARVED = re.compile(
 _NO_NETWORK = re.compile(
     r"EAI_AGAIN|Temporary failure in name resolution|Could ?n[o']t resolve host|UnknownHostException"
     r"|Network is unreachable|dial tcp.*(no such host|i/o timeout)|dns error|module lookup disabled"
+    r"|\S+ is not in sandbox\.hosts"
 )
 _NO_REGISTRY = re.compile(
     r"ECONN(REFUSED|RESET)|ETIMEDOUT|ENOTFOUND|ENOTCACHED|Connection (refused|reset)|timed out"
@@ -49,7 +51,7 @@ def obstacle(run: GateRun) -> tuple[str, str] | None:
 def disturbance(run: GateRun, base: BaseGate | None) -> str | None:
     """Why this run says nothing of the code, whether it passed or failed."""
     process, usual_code = run.process, base.result.exit_code if base else None
-    if process.exit_code and process.output.startswith("bwrap: "):
+    if process.exit_code and re.match(NOT_CONFINED, process.output):
         return f"could not be confined: {process.output.splitlines()[0]}"
     if run.was_disk_full:
         return "ran on a full disk"
@@ -88,6 +90,8 @@ def why_worker_was_let_down(report: WorkerReport, was_disk_full: bool) -> str | 
     error = report.error or ""
     if was_disk_full or "No space left on device" in error:
         return "the disk was full while it worked"
+    if unconfined := re.match(rf"exited with code \d+: ({NOT_CONFINED}.*)", error):
+        return f"it could not be confined: {unconfined[1]}"
     if killed := re.match(r"exited with code 1(?:29|37|43)\b|died of signal (?:1|9|15)\b", error):
         return f"it was ended from outside: it {killed[0]}"
     if missing := re.match(r"exited with code 127:.* ([\w.+-]+|/\S+): (?:command )?not found$", error):

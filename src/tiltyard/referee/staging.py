@@ -34,7 +34,7 @@ from tiltyard.workspace.trees import Trees
 
 T = TypeVar("T")
 
-# Build caches hold absolute paths, so every confined checkout is seen at the same one.
+# Build caches hold absolute paths, so every checkout is seen at the same one, where the sandbox can move it.
 _CONFINED_ROOT = Path("/tiltyard")
 _MANY_FILES = 2000
 
@@ -76,12 +76,9 @@ async def in_thread(work: Callable[..., T], *arguments: object) -> T:
 
 
 def _bare_stage(contract: Contract, root: Path) -> Stage:
-    settings, folder, scratch = contract.sandbox, root / "work", root / "scratch"
+    folder, scratch = root / "work", root / "scratch"
     scratch.mkdir()
-    sandbox = Sandbox.if_available(settings.enabled).hiding(map(Path, settings.hidden))
-    sandbox = sandbox.allowing(
-        read_only=map(Path, settings.read_only), writable=[*map(Path, settings.writable), scratch]
-    )
+    sandbox = replace(Sandbox.of(contract.sandbox), room=root).allowing(writable=[scratch])
     if contract.base is None:
         folder.mkdir()
         sandbox = sandbox.allowing(writable=[folder])
@@ -138,7 +135,10 @@ class _Site:
         ]
         audience = ("workers" if self._for_worker else "referee") if is_all_hidden else "all"
         setup = [self._installers, self._rules.setup_inputs, self._rules.copies]
-        return fingerprint([setup, tools, audience, self._bare.confinement.enabled])
+        sandbox = self._bare.confinement
+        # A template is built for one arrangement of paths.
+        paths = sandbox.confinement if sandbox.enabled and not sandbox.moves_paths else sandbox.enabled
+        return fingerprint([setup, tools, audience, paths])
 
     def _nearest_template(self) -> Template | None:
         def fitness(label: Label) -> int | None:
@@ -224,7 +224,7 @@ class _Site:
         checkout, sandbox, content = self._checkout, self._bare.confinement, self._slot.content
         in_use, built = _layout(self._tree, checkout)
         (content / "caches").mkdir(exist_ok=True)
-        if sandbox.enabled:
+        if sandbox.moves_paths:
             moves = {
                 checkout.path: _CONFINED_ROOT / "work" / checkout.path.name,
                 content / "caches": _CONFINED_ROOT / "caches",
@@ -235,6 +235,7 @@ class _Site:
             # A worker's tools get the real path as well, since some of them run outside the sandbox.
             sandbox = sandbox.allowing(writable=[checkout.path] if for_worker else [])
         else:
+            sandbox = sandbox.allowing(writable=[checkout.path, content / "caches"])
             self._settle_in(label)
         folders = Folders(
             builds=sandbox.seen_as(content / "caches/builds"),
@@ -268,7 +269,7 @@ class _Site:
         )
 
     def _settle_in(self, label: Label) -> None:
-        """Unconfined, each slot has a path of its own, and what was made in another must not lead there."""
+        """Each slot is seen at a path of its own, and what was made in another must not lead there."""
         checkout = self._checkout
         copies.relocate(
             (f"{self._slot.content}/{path}" for path in label.relocatable), self._any_slot, checkout.path
@@ -335,7 +336,7 @@ class _Site:
 
     def _freeze(self, label: Label, differing: list[str]) -> Template:
         self._has_made_template = True
-        if not self._bare.confinement.enabled:
+        if not self._bare.confinement.moves_paths:
             files = dict.fromkeys([*label.relocatable, *differing])
             naming = (
                 path

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tiltyard.workspace import reaper
+from tiltyard.workspace.disks import temporary_folder
 
 SCRATCH_PREFIX = "tiltyard-work-"
 
@@ -21,7 +22,9 @@ class Guard:
 
     def __init__(self) -> None:
         self.owner = os.getpid()
-        self.scratch_root = Path(tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}{self.owner}-")).resolve()
+        self.scratch_root = Path(
+            tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}{self.owner}-", dir=temporary_folder())
+        ).resolve()
         # Held for life, so that `is_abandoned` works even from another container.
         fcntl.flock(os.open(self.scratch_root, os.O_RDONLY), fcntl.LOCK_SH)
         self._token = secrets.token_hex(8)

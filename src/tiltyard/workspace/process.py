@@ -1,23 +1,29 @@
 """Running a command within limits on time and output, leaving no process behind."""
 
 import asyncio
+import contextlib
+import itertools
 import os
 import resource
 import shutil
 import subprocess
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from tiltyard.workspace import reaper
+from tiltyard.workspace.confinement.protocol import Launch
+from tiltyard.workspace.disks import is_disk_full
 from tiltyard.workspace.guard import guard
 from tiltyard.workspace.sandbox import Sandbox
 
 KEPT_OUTPUT_BYTES = 1 << 20
 FLOOD_BYTES = 256 << 20
 _NOT_FOUND = 127
+_FEW_ENTRIES = 100
 _PIPE_DRAIN_SECONDS = 5
 
 
@@ -100,17 +106,58 @@ async def run_process(
     `mark` is one from `Guard.new_mark`, for a caller that wants to know its processes meanwhile.
     """
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
-    mark, started = mark or guard().new_mark(), time.monotonic()
-    if sandbox is not None and sandbox.enabled:
-        argv = sandbox.wrap(argv, cwd=cwd, env=env)
-    elif prlimit := _prlimit():
-        argv = [prlimit, f"--locks={reaper.limits_for(mark)[0]}:", "--", *argv]
+    mark = mark or guard().new_mark()
+    env = {**env, "PWD": str(sandbox.seen_as(cwd) if sandbox else cwd), reaper.MARK: mark}
+    async with _launching(argv, cwd, env, sandbox) as launch:
+        is_swept = not (sandbox and sandbox.enabled and sandbox.backend.ends_descendants)
+        return await _run(launch, cwd, timeout, stdin, keep_bytes, merge_output, mark if is_swept else None)
+
+
+@contextlib.asynccontextmanager
+async def _launching(
+    argv: list[str], cwd: Path, env: Mapping[str, str], sandbox: Sandbox | None
+) -> AsyncIterator[Launch]:
+    if sandbox is None or not sandbox.enabled:
+        if prlimit := _prlimit():
+            argv = [prlimit, f"--locks={reaper.limits_for(env[reaper.MARK])[0]}:", "--", *argv]
+        yield Launch(argv, env)
+        return
+    spare = Path(tempfile.mkdtemp(prefix="", dir=sandbox.room or guard().scratch_root))
+    try:
+        yield sandbox.launch(argv, cwd=cwd, env=env, spare=spare)
+    finally:
+        # A full disk stays full until the room's owner has seen it, and knows not to blame the command.
+        if not (sandbox.room and is_disk_full(spare)) and not _remove_if_bare(spare):
+            await asyncio.to_thread(reaper.remove_tree, spare)
+
+
+def _remove_if_bare(folder: Path) -> bool:
+    """Most commands leave only their mount points, which are not worth a thread and a process."""
+    found = list(itertools.islice(os.walk(folder), _FEW_ENTRIES))
+    files = [Path(parent, name) for parent, _, names in found for name in names]
+    with contextlib.suppress(OSError):
+        if len(found) + len(files) < _FEW_ENTRIES and not any(file.lstat().st_size for file in files):
+            shutil.rmtree(folder)
+            return True
+    return False
+
+
+async def _run(
+    launch: Launch,
+    cwd: Path,
+    timeout: float,
+    stdin: str,
+    keep_bytes: int,
+    merge_output: bool,
+    mark: str | None,
+) -> ProcessResult:
+    (argv, env), started = launch, time.monotonic()
     try:
         transport, watcher = await asyncio.get_running_loop().subprocess_exec(
             lambda: _Watcher(keep_bytes),
             *argv,
             cwd=cwd,
-            env={**env, "PWD": str(sandbox.seen_as(cwd) if sandbox else cwd), reaper.MARK: mark},
+            env=env,
             stderr=subprocess.STDOUT if merge_output else subprocess.PIPE,
             start_new_session=True,
         )
@@ -122,7 +169,7 @@ async def run_process(
         timed_out = not await _within(timeout, watcher.should_stop)
         seconds = time.monotonic() - started
     finally:
-        await _end(transport, watcher, None if sandbox and sandbox.enabled else mark)
+        await _end(transport, watcher, mark)
     out, err = watcher.streams.values()
     exit_code = transport.get_returncode()
     return ProcessResult(
@@ -161,7 +208,7 @@ async def _within(seconds: float, event: asyncio.Event) -> bool:
 
 
 async def _end(transport: asyncio.SubprocessTransport, watcher: _Watcher, mark: str | None) -> None:
-    """A sandbox needs no mark: its process namespace ends with it."""
+    """A sandbox whose process namespace ends with it needs no mark."""
     reaper.kill_group(transport.get_pid())
     if mark:
         reaper.kill_marked(mark)

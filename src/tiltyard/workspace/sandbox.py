@@ -1,37 +1,82 @@
-"""Confining a command with bubblewrap, to an allow-list of mounts."""
+"""What a confined command may see and reach, whichever back end enforces it."""
 
-import shutil
-import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
+from tiltyard.errors import UsageError
+from tiltyard.records.contract import BackendName, SandboxSettings
+from tiltyard.workspace.confinement.bubblewrap import Bubblewrap, working_bubblewrap
+from tiltyard.workspace.confinement.protocol import (
+    Backend,
+    Enclosure,
+    Hindrance,
+    Launch,
+    Mount,
+    PathRule,
+    Sight,
+)
+from tiltyard.workspace.confinement.runtime import SandboxRuntime
+from tiltyard.workspace.guard import new_scratch_folder
 from tiltyard.workspace.toolchains import credential_files, folders_off_path, system_paths, toolchain_paths
 
-Confinement = Literal["bubblewrap", "none"]
+__all__ = ["Mount", "Sandbox", "choose_backend", "confinement_warnings", "working_bubblewrap"]
 
-_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--dev", "/dev", "--proc", "/proc")
+Confinement = BackendName | Literal["none"]
+
+_BUBBLEWRAP = Bubblewrap()
+_BACKENDS: tuple[Backend, ...] = (_BUBBLEWRAP, SandboxRuntime())
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 
 
-@cache
-def working_bubblewrap() -> str | None:
-    """Being installed is not enough: containers and some distributions forbid user namespaces."""
-    program = shutil.which("bwrap")
-    if program is None:
+def choose_backend(settings: SandboxSettings) -> Backend | None:
+    """The first that works. Refuses to do without one that was named, or without a limit on hosts."""
+    is_limited = settings.hosts is not None
+    if not settings.enabled and not is_limited:
         return None
-    trial = [program, "--ro-bind", "/", "/", *_ISOLATION, "/bin/sh", "-c", ":"]
-    return program if subprocess.run(trial, capture_output=True, check=False).returncode == 0 else None
+    fitting = _fitting(settings) if settings.enabled else []
+    if working := next((backend for backend in fitting if backend.hindrance() is None), None):
+        return working
+    if not fitting:
+        cause, fix = (
+            ("Bubblewrap cannot limit hosts.", "Remove `backend` from [sandbox].")
+            if settings.enabled
+            else ("The sandbox is turned off.", "Drop --no-sandbox and `enabled = false`.")
+        )
+    elif is_limited or settings.backend != "auto":
+        cause, fix = _hindrance(fitting)
+    else:
+        return None
+    wanted = "hosts" if is_limited else "backend"
+    message = f"`{wanted}` under [sandbox] cannot be enforced. {cause}"
+    raise UsageError("no_sandbox", message, f"{fix} Or remove `{wanted}`.")
 
 
-class Mount(NamedTuple):
-    """A file or folder that a command sees under another path, in place of whatever is there."""
+def confinement_warnings(settings: SandboxSettings) -> list[str]:
+    if choose_backend(settings) or not settings.enabled:
+        return []
+    cause, fix = _hindrance(_fitting(settings))
+    return [
+        f"{cause} So workers and gates run unconfined, and hiding the ledger and hidden gates from them is "
+        f"best effort. {fix}"
+    ]
 
-    source: Path
-    target: Path
-    is_writable: bool = False
+
+def _fitting(settings: SandboxSettings) -> list[Backend]:
+    return [
+        backend
+        for backend in _BACKENDS
+        if settings.backend in ("auto", backend.name) and (backend.limits_hosts or settings.hosts is None)
+    ]
+
+
+def _hindrance(failed: Sequence[Backend]) -> Hindrance:
+    """That of the back end that is usual on this system."""
+    return next(
+        filter(None, (each.hindrance() for each in (failed if sys.platform == "linux" else failed[::-1])))
+    )
 
 
 @dataclass(frozen=True)
@@ -47,14 +92,41 @@ class Sandbox:
     moved: tuple[Mount, ...] = ()
     needed_hosts: tuple[str, ...] = ()
     """What the command must reach even where hosts are limited, such as its provider."""
+    hosts: tuple[str, ...] | None = None
+    """All else that it may reach. None is the whole network."""
+    backend: Backend = _BUBBLEWRAP
+    room: Path | None = None
+    """Where its commands' HOME and /tmp are kept, out of their sight. By default, the guard's folder."""
+
+    @classmethod
+    def of(cls, settings: SandboxSettings) -> Self:
+        """Raises `UsageError` if what the settings demand cannot be enforced."""
+        backend = choose_backend(settings)
+        return cls(
+            enabled=backend is not None,
+            read_only=tuple(map(Path, settings.read_only)),
+            writable=tuple(map(Path, settings.writable)),
+            hidden=tuple(map(Path, settings.hidden)),
+            hosts=settings.hosts,
+            backend=backend or _BUBBLEWRAP,
+        )
 
     @classmethod
     def if_available(cls, wanted: bool = True) -> Self:
-        return cls(enabled=wanted and working_bubblewrap() is not None)
+        return cls.of(SandboxSettings(enabled=wanted))
 
     @property
     def confinement(self) -> Confinement:
-        return "bubblewrap" if self.enabled else "none"
+        return self.backend.name if self.enabled else "none"
+
+    @property
+    def moves_paths(self) -> bool:
+        return self.enabled and self.backend.moves_paths
+
+    @property
+    def shares_ports(self) -> bool:
+        """Whether a port that it listens on is the machine's. Only Linux can give it its own loopback."""
+        return not self.enabled or sys.platform != "linux" or self._reachable is None
 
     def allowing(self, *, read_only: Iterable[Path] = (), writable: Iterable[Path] = ()) -> Self:
         return replace(self, read_only=(*self.read_only, *read_only), writable=(*self.writable, *writable))
@@ -70,54 +142,53 @@ class Sandbox:
 
     def seen_as(self, path: Path) -> Path:
         """A folder that is also mounted at its own path keeps that."""
-        for source, target, _ in self.moved if self.enabled else ():
+        for source, target, _ in self.moved if self.moves_paths else ():
             if path.is_relative_to(source) and source not in self.writable:
                 return target / path.relative_to(source)
         return path
 
+    def launch(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], spare: Path) -> Launch:
+        """`spare` is an empty folder, for the caller to remove once the command has ended."""
+        home = Path(env.get("HOME") or Path.home())
+        rules = list(self._rules(env, home))
+        return self.backend.launch(
+            argv, env, Enclosure(rules, self.moved, self._reachable, self.seen_as(cwd), home, spare)
+        )
+
     def wrap(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> list[str]:
+        """For a caller that starts the command itself. What it leaves in /tmp goes when this process ends."""
         if not self.enabled:
             return list(argv)
-        network = ["--share-net"] if self.network else []
-        program = working_bubblewrap() or "bwrap"
-        start = ["--chdir", str(self.seen_as(cwd))]
-        return [program, *_ISOLATION, *network, *self._mounts(env), *start, "--", *argv]
+        launch = self.launch(argv, cwd=cwd, env=env, spare=new_scratch_folder())
+        assignments = (f"{name}={value}" for name, value in launch.env.items())
+        return launch.argv if launch.env == env else ["/usr/bin/env", "-i", *assignments, *launch.argv]
 
-    def _mounts(self, env: Mapping[str, str]) -> Iterator[str]:
-        home = Path(env.get("HOME") or Path.home())
+    @property
+    def _reachable(self) -> tuple[str, ...] | None:
+        if not self.network:
+            return ()
+        return None if self.hosts is None else tuple(dict.fromkeys((*self.hosts, *self.needed_hosts)))
+
+    def _rules(self, env: Mapping[str, str], home: Path) -> Iterator[PathRule]:
+        """Only those that change something."""
         toolchains = (*toolchain_paths(env.get("PATH", ""), home), *folders_off_path(env, home))
         certificates = [Path(env[name]) for name in _CERTIFICATE_VARIABLES if env.get(name, "")[:1] == "/"]
         empty = {Path("/tmp"), Path("/var/tmp"), home, Path(env.get("TMPDIR") or "/tmp")} - {Path("/")}
-        modes = dict.fromkeys(empty, "empty")
-        modes |= dict.fromkeys((*system_paths(), *toolchains, *certificates, *self.read_only), "read")
-        modes |= dict.fromkeys(self.writable, "write")
-        modes |= dict.fromkeys((*credential_files(toolchains), *self.hidden), "hide")
-        mounted: dict[tuple[str, ...], str] = {}
-        # Parents come first, so that the most specific rule wins.
-        for path in sorted(modes, key=lambda path: path.parts):
-            inherited = _mode_above(path, mounted)
-            if arguments := _mount(path, modes[path], inherited):
-                mounted[path.parts] = modes[path]
-                yield from arguments
-        for source, target, is_writable in self.moved:
-            # Where the target is already in sight as a link, a mount would follow it.
-            is_in_sight = _mode_above(target, mounted) == "read"
-            place = target.resolve() if is_in_sight else target
-            yield from ("--bind" if is_writable else "--ro-bind", str(source), str(place))
+        sights: dict[Path, Sight] = dict.fromkeys(empty, "empty")
+        sights |= dict.fromkeys((*system_paths(), *toolchains, *certificates, *self.read_only), "read")
+        sights |= dict.fromkeys(self.writable, "write")
+        sights |= dict.fromkeys((*credential_files(toolchains), *self.hidden), "hide")
+        system = frozenset(system_paths())
+        ruled: dict[tuple[str, ...], Sight] = {}
+        for path in sorted(sights, key=lambda path: path.parts):
+            parents = (path.parts[:length] for length in range(len(path.parts) - 1, 0, -1))
+            above: Sight = next((ruled[parent] for parent in parents if parent in ruled), "empty")
+            if _matters(rule := PathRule(path, sights[path], above), system):
+                ruled[path.parts] = rule.sight
+                yield rule
 
 
-def _mode_above(path: Path, mounted: Mapping[tuple[str, ...], str]) -> str:
-    parents = (path.parts[:length] for length in range(len(path.parts) - 1, 0, -1))
-    return next((mounted[parent] for parent in parents if parent in mounted), "empty")
-
-
-def _mount(path: Path, mode: str, inherited: str) -> list[str]:
-    if mode == "empty":
-        return ["--tmpfs", str(path)] if inherited == "empty" or path.is_dir() else []
-    if not path.exists() or mode == inherited:
-        return []
-    if mode == "hide":
-        if inherited == "empty":
-            return []
-        return ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", "/dev/null", str(path)]
-    return ["--ro-bind" if mode == "read" else "--bind", str(path), str(path)]
+def _matters(rule: PathRule, existing: Container[Path]) -> bool:
+    if rule.sight == "empty":
+        return rule.above == "empty" or rule.path.is_dir()
+    return rule.sight != rule.above and (rule.path in existing or rule.path.exists())

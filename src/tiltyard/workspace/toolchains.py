@@ -12,10 +12,10 @@ from tiltyard.ecosystems import registry
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store")
 _SYSTEM_SETTINGS = """
-    alternatives ca-certificates* chromium* crypto-policies fonts gai.conf gitconfig group host.conf hosts
-    java* ld.so.* locale* localtime lsb-release maven mime.types npmrc nsswitch.conf os-release passwd perl
-    pip.conf pki/ca-trust pki/tls/cert.pem pki/tls/certs protocols python* resolv.conf services ssl/cert.pem
-    ssl/certs ssl/openssl.cnf terminfo timezone
+    alternatives ca-certificates chromium* crypto-policies fonts gai.conf gitconfig group host.conf hosts
+    java* ld.so.* locale.alias locale.conf localtime lsb-release maven mime.types npmrc nsswitch.conf
+    os-release passwd perl pip.conf pki/ca-trust pki/tls/cert.pem pki/tls/certs protocols python* resolv.conf
+    services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone
 """
 # Text such as `/*` in a script is no path, and must not open the whole disk.
 _ANCHORED = re.compile(r"(/[^/*?\[]+){2}/")
@@ -25,7 +25,7 @@ _CREDENTIAL_FILES = ("credentials", "credentials.toml")
 @cache
 def system_paths() -> tuple[Path, ...]:
     settings = (found for pattern in _SYSTEM_SETTINGS.split() for found in Path("/etc").glob(pattern))
-    return (*map(Path, SYSTEM_FOLDERS), *settings)
+    return tuple(path for path in (*map(Path, SYSTEM_FOLDERS), *settings) if path.exists())
 
 
 @cache

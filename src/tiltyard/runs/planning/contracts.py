@@ -16,6 +16,7 @@ from tiltyard.records.proof import LEVELS, Level
 from tiltyard.runs.planning.options import ContractOptions
 from tiltyard.runs.planning.packages import folder_for, from_the_root
 from tiltyard.workspace.patterns import check_patterns, generated_files, matches
+from tiltyard.workspace.sandbox import choose_backend
 from tiltyard.workspace.snapshot import ignored_paths
 
 T = TypeVar("T")
@@ -148,13 +149,17 @@ def _sandbox(
         return tuple(os.path.normpath(project.root / _expanded(path)) for path in paths)
 
     out_of_sight = [str(path) for path in (project.state_path, hidden_folder) if path]
-    return SandboxSettings(
+    settings = SandboxSettings(
+        backend=configured.backend,
+        hosts=configured.hosts,
         enabled=configured.enabled and options.sandbox,
         read_only=absolute(configured.read_only),
         writable=absolute(configured.writable),
         hidden=(*absolute(configured.hidden), *out_of_sight),
         env=configured.env,
     )
+    choose_backend(settings)
+    return settings
 
 
 def _expanded(path: str) -> str:

@@ -19,15 +19,11 @@ from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.planning.roster import check_project_programs, check_workers
 from tiltyard.workspace.git import Git
 from tiltyard.workspace.patterns import matches
-from tiltyard.workspace.sandbox import working_bubblewrap
+from tiltyard.workspace.sandbox import confinement_warnings
 from tiltyard.workspace.snapshot import head_commit, take_snapshot
 
 LONGEST_TASK_CHARACTERS = 1_000_000
 MOST_ATTEMPTS = 256
-UNCONFINED = (
-    "Bubblewrap does not work here, so workers and gates run unconfined, and hiding the ledger and hidden "
-    "gates from them is best effort."
-)
 
 
 def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot | None = None) -> RunPlan:
@@ -57,8 +53,7 @@ def plan_run(task: str, project: Project, options: RunOptions, *, base: Snapshot
     if options.tests_first and (is_text or not contract.visible_gates):
         fix = "Use it for a patch, with a --gate such as `pytest -q`."
         raise UsageError("no_test_gate", "--tests-first needs a gate that runs the project's tests.", fix)
-    if contract.sandbox.enabled and not working_bubblewrap():
-        warnings.append(UNCONFINED)
+    warnings += confinement_warnings(contract.sandbox)
     return RunPlan(
         task=printable(task.strip()),
         kind=entrants.profile.kind,

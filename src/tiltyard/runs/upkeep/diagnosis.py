@@ -12,14 +12,14 @@ from tiltyard.errors import EvidenceError, TiltyardError
 from tiltyard.judging.judges.loading import kinship_warnings, load_judge
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
+from tiltyard.records.contract import SandboxSettings
 from tiltyard.records.journal import MemoryJournal
 from tiltyard.referee.baseline import caveats
 from tiltyard.runs.loop import refuse_unrunnable
 from tiltyard.runs.planning.contracts import freeze_contract
 from tiltyard.runs.planning.options import ContractOptions
-from tiltyard.runs.planning.plan import UNCONFINED
 from tiltyard.runs.planning.roster import check_workers, resolve_workers
-from tiltyard.workspace.sandbox import working_bubblewrap
+from tiltyard.workspace.sandbox import Sandbox, confinement_warnings
 from tiltyard.workspace.snapshot import head_commit, take_snapshot
 
 
@@ -31,11 +31,25 @@ class Finding(Record):
 
 def diagnose(project: Project, ledger_url: str | None, *, trust: bool) -> Iterator[Finding]:
     yield _examine("repository", str(project.root), lambda: head_commit(project))
-    yield _examine("sandbox", "bubblewrap", lambda: [] if working_bubblewrap() else [UNCONFINED])
+    yield _diagnose_sandbox(project)
     yield _examine("ledger", "opens", lambda: Ledger.of(project, ledger_url).close())
     yield (loading := _examine("settings", str(project.config_path), lambda: project.settings(trust=trust)))
     if loading.state == "ok":
         yield from _diagnose_settings(project, project.settings(trust=trust))
+
+
+def _diagnose_sandbox(project: Project) -> Finding:
+    try:
+        # Choosing a back end runs nothing that the file names.
+        settings = project.settings(trust=True).sandbox
+    except TiltyardError:
+        settings = SandboxSettings()
+    finding = _examine("sandbox", "turned off", lambda: confinement_warnings(settings))
+    if finding.state != "ok" or not settings.enabled:
+        return finding
+    reach = ", ".join(["each agent's provider", *(settings.hosts or ())])
+    limit = "" if settings.hosts is None else f", reaching only {reach}"
+    return finding.model_copy(update={"detail": Sandbox.of(settings).confinement + limit})
 
 
 def _diagnose_settings(project: Project, settings: Settings) -> Iterator[Finding]:

@@ -2,19 +2,19 @@
 
 import contextlib
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from tiltyard.executors.ray_node import snapshot_cache
+from tiltyard.workspace.disks import temporary_folder
 from tiltyard.workspace.guard import SCRATCH_PREFIX, is_abandoned
 from tiltyard.workspace.pool import pools_root
 
 
 def find_leftovers(unused_days: float) -> Iterator[Path]:
     """Checkouts of processes that a power cut ended, and warm checkouts and snapshots gone unused."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
+    for folder in temporary_folder().glob(f"{SCRATCH_PREFIX}*"):
         # Its owner may be removing it just now.
         with contextlib.suppress(FileNotFoundError):
             if not folder.is_symlink() and folder.stat().st_uid == os.getuid() and is_abandoned(folder):

@@ -1,0 +1,1 @@
+"""The back ends that confine a command."""
