@@ -148,6 +148,7 @@ def _with_output(work: Work, stage: Stage) -> Work:
     if stage.checkout is None:
         return work.model_copy(update={"output": report.text.strip().encode()})
     trees = stage.checkout.trees
+    report = report.model_copy(update={"warnings": (*report.warnings, *stage.mend_users_environment())})
     try:
         capture = stage.checkout.capture()
     except CaptureError as error:

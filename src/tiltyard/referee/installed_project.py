@@ -29,7 +29,7 @@ class Imports:
 def arrange_imports(repo: Path, rules: Rules) -> Imports:
     """Reads what installers left in site-packages; it runs nothing."""
     roots: list[str] = []
-    for folder in _site_packages(repo, rules):
+    for folder in site_packages(repo, rules):
         for hook in (*folder.glob("*.pth"), *folder.glob("_*editable*.py")):
             found = list(_roots_in(hook, repo))
             if None in found:
@@ -90,11 +90,11 @@ def _packages(rules: Rules) -> list[str]:
 
 def _has_installed_copy(repo: Path, package: str, rules: Rules) -> bool:
     """As after `pip install .`, which leaves no hook."""
-    sources = (path for folder in _site_packages(repo, rules) for path in folder.glob("*/direct_url.json"))
+    sources = (path for folder in site_packages(repo, rules) for path in folder.glob("*/direct_url.json"))
     return any(f'"{(repo / package).as_uri()}"' in path.read_text(errors="replace") for path in sources)
 
 
-def _site_packages(repo: Path, rules: Rules) -> list[Path]:
+def site_packages(repo: Path, rules: Rules) -> list[Path]:
     programs = [path for gate in rules.gates for path in paths_named_in(gate.command)]
     prefixes = [Path(folder).parent for folder in os.get_exec_path() if folder.startswith("/")]
     environments = (project_environment(repo / package) for package in _packages(rules))

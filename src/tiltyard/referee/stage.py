@@ -4,14 +4,17 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tiltyard.config.secrets import REDACTED, redact
 from tiltyard.ecosystems.python import project_environment
 from tiltyard.records.contract import Contract
 from tiltyard.referee.home import HomeSettings
+from tiltyard.referee.installed_project import site_packages
+from tiltyard.referee.users_environment import make_stand_in, point_back
 from tiltyard.workspace.checkout import Checkout
+from tiltyard.workspace.pool import Pool
 from tiltyard.workspace.process import ProcessResult, run_process
 from tiltyard.workspace.sandbox import Sandbox
 from tiltyard.workspace.toolchains import paths_named_in, program_paths
@@ -39,6 +42,8 @@ class Stage:
     """None for a text task."""
     import_roots: tuple[str, ...] = ()
     build_folders: frozenset[str] = frozenset()
+    stand_ins: Mapping[Path, Path] = field(default_factory=dict)
+    """For the user's virtual environments, those that an unconfined worker gets in their place."""
     keep_builds: Callable[[], None] = lambda: None
     """Make what has been built here the start for every later stage on this base. It ends the stage's use."""
 
@@ -58,7 +63,9 @@ class Stage:
             return env
         cwd = cwd or next((gate.cwd for gate in self.contract.rules.gates), ".")
         programs = [f"{self.confinement.seen_as(venv)}/bin" for venv in self._environments(cwd)]
-        env["PATH"] = os.pathsep.join([*programs, env.get("PATH", os.defpath)])
+        instead = {f"{venv}/bin": f"{stand_in}/bin" for venv, stand_in in self.stand_ins.items()}
+        folders = (*programs, *env.get("PATH", os.defpath).split(os.pathsep))
+        env["PATH"] = os.pathsep.join(instead.get(folder, folder) for folder in folders)
         roots = [
             *(str(self.place / root) for root in self.import_roots),
             self.moved(env.get("PYTHONPATH", "")),
@@ -117,6 +124,24 @@ class Stage:
             text = text.replace(secret, REDACTED)
         return redact(text, self.contract.secret_names)
 
+    def with_stand_ins(self) -> "Stage":
+        """So that `pip install -e .` cannot point one of the user's environments at this checkout."""
+        on_path = [Path(folder).parent for folder in os.get_exec_path(self.environment())]
+        venvs = dict.fromkeys(
+            venv
+            for venv in on_path
+            if (venv / "pyvenv.cfg").is_file() and not venv.is_relative_to(self.folder)
+        )
+        stand_ins = {venv: make_stand_in(venv, self.scratch / f"venv-{n}") for n, venv in enumerate(venvs)}
+        return replace(self, stand_ins=stand_ins)
+
+    def mend_users_environment(self) -> list[str]:
+        """After unconfined commands, which can reach it by its full path. Returns what to tell the user."""
+        if self.confinement.enabled or self.contract.base is None:
+            return []
+        repo = Path(self.contract.base.repo)
+        return list(point_back(site_packages(repo, self.contract.rules), Pool(repo).any_checkout, repo))
+
     def reading(self, *paths: Path) -> "Stage":
         return replace(self, confinement=self.confinement.allowing(read_only=paths))
 
@@ -128,7 +153,9 @@ class Stage:
         if venv and not (self.folder / cwd / venv.name).exists():
             command = re.sub(
                 rf"(?<![\w./-])(\./)?{re.escape(venv.name)}/",
-                lambda found: _quoted(f"{venv}/", after=found.string[: found.start()]),
+                lambda found: _quoted(
+                    f"{self.stand_ins.get(venv, venv)}/", after=found.string[: found.start()]
+                ),
                 command,
             )
         return command

@@ -59,7 +59,10 @@ async def open_stage(
             yield bare
         else:
             site = await in_thread(_Site, bare, trees or Trees(contract.base, root / "git"), for_worker, held)
+            held.callback(bare.mend_users_environment)
             stage = await site.stage_for(tree or contract.base.tree, install_again, renew_loans)
+            if for_worker and not stage.confinement.enabled:
+                stage = await in_thread(stage.with_stand_ins)
             yield replace(stage, import_roots=import_roots)
     finally:
         await in_thread(held.close)
@@ -99,9 +102,6 @@ class _Site:
         unasked = (self._repo / path for path in bare.contract.local_files)
         self._to_copy = [source for source in (*listed, *unasked) if source.exists()]
         self._wanted = Label(terms=self._terms(), tree=trees.base.tree, copies=copies.state_of(self._to_copy))
-        self._any_slot = copies.root_pattern(
-            rf"{re.escape(str(self._pool.root))}/[^/]+/content/work/[^/\s'\"]+"
-        )
         self._made_here: set[str] = set()
         self._has_made_template = False
         held.callback(self._tidy_pool)
@@ -272,7 +272,9 @@ class _Site:
         """Each slot is seen at a path of its own, and what was made in another must not lead there."""
         checkout = self._checkout
         copies.relocate(
-            (f"{self._slot.content}/{path}" for path in label.relocatable), self._any_slot, checkout.path
+            (f"{self._slot.content}/{path}" for path in label.relocatable),
+            self._pool.any_checkout,
+            checkout.path,
         )
         bound = [
             path for path in checkout.tracked(*registry.patterns("bound_to_place")) if checkout.holds(path)
@@ -341,7 +343,7 @@ class _Site:
             naming = (
                 path
                 for path in files
-                if copies.names_its_project(f"{self._slot.content}/{path}", self._any_slot)
+                if copies.names_its_project(f"{self._slot.content}/{path}", self._pool.any_checkout)
             )
             label = label.model_copy(update={"relocatable": tuple(naming)})
         template = self._slot.make_template(label)

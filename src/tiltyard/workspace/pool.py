@@ -7,6 +7,7 @@ last use changed. A change shows in a file's ctime, which no program can set.
 import contextlib
 import fcntl
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -21,6 +22,7 @@ from pydantic import ValidationError
 
 from tiltyard.config.trust import user_folder
 from tiltyard.records.base import Record, fingerprint
+from tiltyard.workspace.copies import root_pattern
 from tiltyard.workspace.guard import guard
 from tiltyard.workspace.listing import FOLDER, SPECIAL, FileState, Listing, describe, stamp
 from tiltyard.workspace.reaper import remove_tree
@@ -81,6 +83,7 @@ class Pool:
         if self.root.is_relative_to(repo) or not _can_write(self.root):
             self.root = guard().scratch_root / name
             self.root.mkdir(exist_ok=True)
+        self.any_checkout = root_pattern(rf"{re.escape(str(self.root))}/[^/]+/content/work/[^/\s'\"]+")
 
     def best_template(self, fitness: Callable[[Label], int | None]) -> Template | None:
         """The newest of the fittest. One whose fitness is None will not do."""
