@@ -1,5 +1,6 @@
 """The `tiltyard` program: gathers the commands, and turns every failure into its exit code."""
 
+import errno
 import gc
 import io
 import os
@@ -15,6 +16,12 @@ from tiltyard.cli.discovery import apps_in
 from tiltyard.cli.output import PANELS, print_json, progress, warn
 from tiltyard.errors import Exit, TiltyardError, UsageError
 from tiltyard.workspace.swapping import undo_if_interrupted
+
+_ELSEWHERE = "$XDG_CONFIG_HOME, $XDG_CACHE_HOME, $TILTYARD_HOME and $TMPDIR move Tiltyard's own files."
+_MACHINES_REFUSALS = {
+    **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), f"Correct its permissions. {_ELSEWHERE}"),
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), f"Make room, as with `tiltyard gc`. {_ELSEWHERE}"),
+}
 
 
 def build_app() -> typer.Typer:
@@ -62,6 +69,9 @@ def main() -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = Exit.YES
     except Exception as error:
+        if isinstance(error, OSError) and (fix := _MACHINES_REFUSALS.get(error.errno or 0)):
+            message = f"Cannot use {error.filename or 'a file'}: {error.strerror}."
+            _refuse(UsageError("unwritable", message, fix), Exit.USAGE)
         traceback.print_exc()
         fix = "This is a bug in Tiltyard. Please report it with the traceback."
         _refuse(TiltyardError("fault", f"{type(error).__name__}: {error}", fix), Exit.FAULT)

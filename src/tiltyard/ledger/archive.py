@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import itertools
 import json
 import zlib
 from collections.abc import Iterator
@@ -11,9 +12,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from tiltyard.errors import UsageError
+from tiltyard.errors import EvidenceError, UsageError
 from tiltyard.ledger.events import Event
-from tiltyard.ledger.integrity import Chains, StoredArtifact, stored_artifacts
+from tiltyard.ledger.integrity import Chains, StoredArtifact, stored_artifacts, summary_of, verify_ledger
 from tiltyard.ledger.store import Ledger
 
 FORMAT = 1
@@ -28,29 +29,47 @@ class Counts:
 
 
 def export_ledger(ledger: Ledger, path: Path) -> Counts:
-    """Consistent while others write: it stops at the event that was newest when it began."""
-    counts, draft, newest = Counts(), path.with_name(f".{path.name}.partial"), ledger.position()
+    """Consistent while others write: it stops at the event that was newest when it began.
+
+    Of a damaged ledger, what is sound goes to a file beside `path`, which may hold the last whole backup.
+    """
+    counts, draft = Counts(), path.with_name(f".{path.name}.partial")
+    problems, salvage = verify_ledger(ledger).problems, path.with_name(f"salvaged-{path.name}")
     try:
         with gzip.open(draft, "wt", compresslevel=1, encoding="ascii") as file:
             print(json.dumps({"name": _NAME, "format": FORMAT}), file=file)
-            for artifact in stored_artifacts(ledger):
-                content = base64.b64encode(artifact.deflated).decode()
-                print(json.dumps({"artifact": {**artifact._asdict(), "deflated": content}}), file=file)
-                counts.artifacts += 1
-            for event in ledger.scan():
-                if event.seq > newest:
-                    break
-                print(json.dumps({"event": asdict(event)}), file=file)
-                counts.events += 1
+            for line in _sound_lines(ledger, counts):
+                print(json.dumps(line), file=file)
             print(json.dumps({"end": asdict(counts)}), file=file)
-        draft.replace(path)
+        draft.replace(salvage if problems else path)
     except OSError as error:
         raise UsageError(
             "unwritable", f"Cannot write {path}: {error.strerror}.", "Choose another path."
         ) from error
     finally:
         draft.unlink(missing_ok=True)
+    if problems:
+        message = f"The ledger is damaged: {summary_of(problems)}. What is sound was written to {salvage}."
+        raise EvidenceError(
+            "ledger_damaged", message, "Import your last backup, and then that, into a new ledger."
+        )
     return counts
+
+
+def _sound_lines(ledger: Ledger, counts: Counts) -> Iterator[dict[str, Any]]:
+    """A stream ends before its first altered entry."""
+    newest, chains, broken = ledger.position(), Chains(), set[str]()
+    for artifact in stored_artifacts(ledger):
+        if artifact.is_intact:
+            counts.artifacts += 1
+            content = base64.b64encode(artifact.deflated).decode()
+            yield {"artifact": {**artifact._asdict(), "deflated": content}}
+    for event in itertools.takewhile(lambda event: event.seq <= newest, ledger.scan()):
+        if event.stream in broken or not chains.extend(event):
+            broken.add(event.stream)
+        else:
+            counts.events += 1
+            yield {"event": asdict(event)}
 
 
 def read_archive(path: Path) -> Iterator[Event | StoredArtifact]:

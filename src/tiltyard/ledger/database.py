@@ -43,6 +43,11 @@ class Database:
         lock = "BEGIN IMMEDIATE" if self.is_sqlite else f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
         return self._transaction(work, opening=lock)
 
+    def shrink(self) -> None:
+        """Give back the room of removed rows. PostgreSQL uses it again by itself."""
+        for statement in ("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)") if self.is_sqlite else ():
+            self._transaction(lambda connection: None, opening=statement)
+
     def insert(self, table: Table) -> Any:
         """An insert that offers the `on_conflict_` clauses."""
         if self.is_sqlite:

@@ -6,9 +6,17 @@ import json
 from dataclasses import dataclass
 from typing import TypeVar
 
+from pydantic import ValidationError
+
+from tiltyard.errors import EvidenceError
 from tiltyard.records.base import Entry
 
 E = TypeVar("E", bound=Entry)
+
+
+def damaged(how: str) -> EvidenceError:
+    fix = "Run `tiltyard verify`. `tiltyard export` saves all that is sound, for `import` into a new ledger."
+    return EvidenceError("ledger_damaged", f"The ledger is damaged: {how}.", fix)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +35,21 @@ class Event:
         return self.type == entry_type.entry_type
 
     def entry(self, entry_type: builtins.type[E]) -> E:
-        return entry_type.model_validate_json(self.payload)
+        try:
+            return entry_type.model_validate_json(self.payload)
+        except ValidationError as error:
+            raise damaged(
+                f"the entry {self.seq} of {self.stream} cannot be read, unless a newer Tiltyard wrote it"
+            ) from error
 
     def digest_after(self, previous_digest: str) -> str:
         fields = [previous_digest, self.stream, self.type, self.key, self.at, self.payload]
         return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+
+
+def intact(stream: list[Event]) -> list[Event]:
+    """Nothing may be done on the word of an entry that was altered."""
+    for before, event in zip((None, *stream), stream, strict=False):
+        if event.digest != event.digest_after(before.digest if before else ""):
+            raise damaged(f"the entry {event.seq} of {event.stream} was altered, or one before it removed")
+    return stream

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Table, create_engine, select
@@ -24,6 +24,11 @@ _DERIVED = (schema.runs, schema.attempts)
 class Problem(Record):
     where: str
     reason: str
+
+
+def summary_of(problems: Sequence[Problem]) -> str:
+    more = f" (and {len(problems) - 1:,} more)" if len(problems) > 1 else ""
+    return f"in {problems[0].where}, {problems[0].reason}{more}"
 
 
 class Verification(Record):
@@ -102,8 +107,11 @@ def verify_ledger(ledger: Ledger) -> Verification:
             problems.append(
                 Problem(where=owner, reason=f"the artifact {artifact.id} does not match its hash")
             )
+    reclaimed = ledger.reclaimed() if referenced else ()
     problems += [
-        Problem(where=owner, reason=f"the artifact {name} is missing") for name, owner in referenced.items()
+        Problem(where=owner, reason=f"the artifact {name} is missing")
+        for name, owner in referenced.items()
+        if name not in reclaimed
     ]
     return Verification(events=events, artifacts=artifacts, problems=tuple(problems))
 

@@ -49,7 +49,7 @@ def find_run(ledger: Ledger, reference: str, *, project: Project | None = None) 
         on_its_own = runs.c.parent_id.is_(None) & (runs.c.mode != "rank")
         found = list_runs(ledger, on_its_own, runs.c.repo == str(project.root), limit=1) if project else []
         # A project's own ledger goes along when it is moved or copied, and still names the old place.
-        if not found and (project is None or not project.is_repo or ledger.lies_in(project)):
+        if not found and (project is None or not project.is_repo or ledger.project_root == project.root):
             found = list_runs(ledger, on_its_own, limit=1)
         if found:
             return found[0]

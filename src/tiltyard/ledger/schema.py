@@ -1,6 +1,25 @@
 """The ledger's tables. Events and artifacts are the evidence; most of the rest is derived from them."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+import base64
+import contextlib
+import zlib
+from collections.abc import Iterator
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
 
 REVISION = "0002"
 """The newest migration. Kept here so that opening an up-to-date ledger needs no Alembic."""
@@ -8,6 +27,27 @@ REVISION = "0002"
 metadata = MetaData()
 # SQLite only counts up by itself in a column declared INTEGER.
 _Position = BigInteger().with_variant(Integer, "sqlite")
+
+
+class _Payload(TypeDecorator[str]):
+    """JSON, which is stored deflated when it is long, as the outcomes of a large test suite are."""
+
+    impl, cache_ok = Text, True
+    _MARK, _LONG = "deflated:", 4096
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        if value is None or len(value) < self._LONG:
+            return value
+        return self._MARK + base64.b64encode(zlib.compress(value.encode())).decode()
+
+    def process_result_value(self, value: object, dialect: Dialect) -> str:
+        """What is damaged is handed on as it is, for the hash chain to find."""
+        text = str(value)
+        if text.startswith(self._MARK):
+            with contextlib.suppress(ValueError, zlib.error):
+                return zlib.decompress(base64.b64decode(text.removeprefix(self._MARK))).decode()
+        return text
+
 
 events = Table(
     "events",
@@ -17,7 +57,7 @@ events = Table(
     Column("type", Text, nullable=False),
     Column("key", Text, nullable=False),
     Column("at", Double, nullable=False),
-    Column("payload", Text, nullable=False),
+    Column("payload", _Payload, nullable=False),
     Column("digest", Text, nullable=False),
     Index("events_by_stream", "stream", "seq"),
     Index("events_by_type", "type", "seq"),
@@ -165,3 +205,18 @@ def append_only_statements(dialect: str) -> list[str]:
             for table in APPEND_ONLY
         ),
     ]
+
+
+@contextlib.contextmanager
+def allowing_removal(connection: Connection) -> Iterator[None]:
+    """Of artifacts, inside one transaction: no other ever sees them unguarded."""
+    if connection.dialect.name == "sqlite":
+        lift = "DROP TRIGGER artifacts_no_delete"
+        (restore,) = (each for each in append_only_statements("sqlite") if "artifacts_no_delete" in each)
+    else:
+        lift, restore = (
+            f"ALTER TABLE artifacts {verb} TRIGGER artifacts_append_only" for verb in ("DISABLE", "ENABLE")
+        )
+    connection.exec_driver_sql(lift)
+    yield
+    connection.exec_driver_sql(restore)

@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -18,6 +19,7 @@ from tiltyard.ledger.migrations import make_current
 from tiltyard.ledger.projections import project
 from tiltyard.ledger.schema import artifacts, caches, events
 from tiltyard.records.base import Entry
+from tiltyard.records.runs import Reclaimed
 
 LEDGER_NAME = "ledger.sqlite"
 _PAGE = 2000
@@ -41,10 +43,12 @@ class Ledger:
         """The ledger at `url` or $TILTYARD_LEDGER, or else the project's own."""
         return cls(url or os.environ.get("TILTYARD_LEDGER") or project.open_state() / LEDGER_NAME)
 
-    def lies_in(self, project: Project) -> bool:
-        """It is the one that the project keeps in its own folder."""
-        own = project.root / STATE_NAME / LEDGER_NAME
-        return self.database.is_sqlite and Path(self.database.url.database or "").resolve() == own
+    @cached_property
+    def project_root(self) -> Path | None:
+        """Of the project that keeps it in its own folder, if one does."""
+        file = Path(self.database.url.database or "").resolve()
+        is_own = self.database.is_sqlite and file.parts[-2:] == (STATE_NAME, LEDGER_NAME)
+        return file.parents[1] if is_own and (file.parents[1] / ".git").exists() else None
 
     def __enter__(self) -> Self:
         return self
@@ -117,14 +121,23 @@ class Ledger:
         deflated = self.database.read(lambda connection: connection.scalar(query))
         try:
             return zlib.decompress(deflated or b"")
-        except zlib.error as error:
+        except (zlib.error, TypeError) as error:
             message = f"The artifact {artifact_id} is missing or damaged."
             raise LedgerError(
                 "bad_artifact", message, "Run `tiltyard verify` to check the ledger."
             ) from error
 
     def text(self, artifact_id: str | None) -> str:
-        return self.artifact(artifact_id).decode(errors="replace") if artifact_id else ""
+        try:
+            return self.artifact(artifact_id).decode(errors="replace") if artifact_id else ""
+        except LedgerError:
+            if artifact_id in self.reclaimed():
+                return "[`tiltyard gc` has removed this log.]"
+            raise
+
+    def reclaimed(self) -> set[str]:
+        """The ids of the artifacts that have a tombstone."""
+        return {name for event in self.scan(Reclaimed) for name in event.entry(Reclaimed).artifact_ids}
 
     def cached(self, name: str) -> str | None:
         """Caches hold only what can be worked out again from the events."""
@@ -159,6 +172,6 @@ def insert_event(connection: Connection, event: Event) -> None:
 
 def artifact_rows(files: Mapping[str, bytes]) -> list[dict[str, object]]:
     return [
-        {"id": artifact_id, "size": len(content), "deflated": zlib.compress(content, 1)}
+        {"id": artifact_id, "size": len(content), "deflated": zlib.compress(content)}
         for artifact_id, content in files.items()
     ]

@@ -61,6 +61,12 @@ class Snapshot(Record):
     refs: str | None = None
     """Where, in the store, the user's tags and branches are kept."""
 
+    def in_project(self, root: str) -> "Snapshot":
+        """Where it is now, if it lay in its project's own folder and that was moved or copied to `root`."""
+        if not self.store.startswith(f"{self.repo}/"):
+            return self
+        return self.model_copy(update={"repo": root, "store": root + self.store.removeprefix(self.repo)})
+
 
 class HiddenFile(Record):
     """Laid over a candidate's checkout for the hidden gates only."""

@@ -88,3 +88,11 @@ class CallFinished(Entry):
 
     result_id: str
     usage: Usage = Field(default_factory=Usage)
+
+
+class Reclaimed(Entry):
+    """The tombstone of artifacts that were removed for their age."""
+
+    entry_type: ClassVar[str] = "artifacts.reclaimed"
+
+    artifact_ids: tuple[str, ...]

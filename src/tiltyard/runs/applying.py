@@ -48,7 +48,7 @@ async def apply_run(
 def refuse_other_project(run: Run, ledger: Ledger, project: Project) -> None:
     """A copy, a clone or a worktree of the run's repository is the same project."""
     base, home = run.plan.contract.base, run.started.repo
-    if project.is_repo and (home == str(project.root) or ledger.lies_in(project)):
+    if project.is_repo and (home == str(project.root) or ledger.project_root == project.root):
         return
     commit = base and (base.head or base.commit)
     if not (
@@ -65,7 +65,7 @@ async def _deliver(session: Session, project: Project, chosen: Attempt, how: Del
     base = session.run.plan.contract.base
     moved = base is None or current.tree != base.tree
     with scratch_folder() as folder:
-        trees = Trees(current, folder / "git")
+        trees = Trees(current, folder / "git", earlier=base)
         target = _merged(session, trees, patch, chosen)
         start = current.tree
         if target == start and (how.commit or how.branch):

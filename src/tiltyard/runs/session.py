@@ -5,7 +5,7 @@ import getpass
 import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from tiltyard.attempts.job import Evidence, Job, R
@@ -25,6 +25,7 @@ from tiltyard.runs.slots import Slots, SlottedJournal
 from tiltyard.runs.spending import limits_of
 from tiltyard.runs.state import Run
 from tiltyard.workspace.git import Git
+from tiltyard.workspace.keeping import revived
 
 
 class Watcher:
@@ -64,6 +65,7 @@ class Order:
 class Session:
     def __init__(self, venue: Venue, run: Run, executor: Executor) -> None:
         self.venue, self.ledger, self.run, self.executor = venue, venue.ledger, run, executor
+        self._revived = cache(revived)
         self.journal = LedgerJournal(
             self.ledger,
             run.run_id,
@@ -97,6 +99,9 @@ class Session:
         self.record(*after, Wave(starts=starts, reason=reason, purpose=purpose), files=files)
 
     async def execute(self, job: Job[R], scope: str) -> Evidence[R]:
+        if base := job.contract.base:
+            contract = job.contract.model_copy(update={"base": self._revived(base)})
+            job = job.model_copy(update={"contract": contract})
         with contextlib.ExitStack() as stack:
             journal: Journal = ScopedJournal(self.journal, scope)
             if job.payee:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self, cast
 
 from tiltyard.errors import Exit, UsageError
 from tiltyard.ledger.calls import finished_calls, spend_of
-from tiltyard.ledger.events import E, Event
+from tiltyard.ledger.events import E, Event, intact
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Entry
 from tiltyard.records.evidence import Attempt, Baseline
@@ -23,21 +24,22 @@ _SAID_ELSEWHERE = {"verdict", "winner_attempt_id", "proof", "scoring"}
 
 
 class Run:
-    def __init__(self, run_id: str, events: Iterable[Event]) -> None:
+    def __init__(self, run_id: str, events: Iterable[Event], project_root: Path | None = None) -> None:
         self.run_id = run_id
+        self._project_root = project_root
         self.events = list(events)
         self._parsed: dict[int, Entry] = {}
 
     @classmethod
     def load(cls, ledger: Ledger, run_id: str) -> Self:
-        return cls(run_id, ledger.events(run_id))
+        return cls(run_id, intact(ledger.events(run_id)), ledger.project_root)
 
     def refresh(self, ledger: Ledger) -> None:
         self.events += ledger.events(self.run_id, after=self.events[-1].seq if self.events else 0)
 
     def including(self, entries: Iterable[Entry]) -> "Run":
         """The run as it will be once these are stored."""
-        future = Run(self.run_id, self.events)
+        future = Run(self.run_id, self.events, self._project_root)
         future._parsed = dict(self._parsed)
         for number, entry in enumerate(entries, 1):
             future.events.append(Event(-number, self.run_id, entry.entry_type, "", 0.0, "", ""))
@@ -52,9 +54,20 @@ class Run:
                 break
             if event.holds(entry_type):
                 if event.seq not in self._parsed:
-                    self._parsed[event.seq] = event.entry(entry_type)
+                    self._parsed[event.seq] = self._relocated(event.entry(entry_type))
                 found.append(cast(E, self._parsed[event.seq]))
         return found[::-1]
+
+    def _relocated(self, entry: Entry) -> Entry:
+        """A project that was moved or copied has taken its runs' snapshots along."""
+        if not (isinstance(entry, RunPlan) and self._project_root):
+            return entry
+        moved = {}
+        for name, contract in (("contract", entry.contract), ("live", entry.live)):
+            base = contract and contract.base and contract.base.in_project(str(self._project_root))
+            if contract and base and base != contract.base and Path(base.store).is_dir():
+                moved[name] = contract.model_copy(update={"base": base})
+        return entry.model_copy(update=moved)
 
     def latest(self, entry_type: type[E], *, since: type[Entry] | None = None) -> E | None:
         return next(reversed(self.entries(entry_type, since=since)), None)

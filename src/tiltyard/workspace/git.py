@@ -20,6 +20,8 @@ _NO_USER_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"
 # A hook that runs Tiltyard has these set, and they would redirect every call.
 _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 _SHA256_DIGITS = 64
+FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
+"""It makes equal files give equal commits."""
 
 
 class GitError(EvidenceError):
@@ -113,6 +115,13 @@ def create_git_dir(
     if lenders := b"".join(os.fsencode(folder) + b"\n" for folder in borrows):
         (path / "objects/info/alternates").write_bytes(lenders)
     (path / "HEAD").write_text("ref: refs/heads/main\n")
+
+
+def lend_objects(repo: Path, git_dir: Path) -> None:
+    """In place of those of a repository that has moved."""
+    if (repo / ".git").exists():
+        common = (repo / Git.of_user(repo).text("rev-parse", "--git-common-dir")).resolve()
+        (git_dir / "objects/info/alternates").write_bytes(os.fsencode(f"{common}/objects\n"))
 
 
 def object_folders(objects: Path) -> Iterator[Path]:

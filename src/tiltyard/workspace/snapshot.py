@@ -14,14 +14,13 @@ from tiltyard.config.project import Project
 from tiltyard.errors import UsageError
 from tiltyard.records.base import fingerprint, printable
 from tiltyard.records.contract import Snapshot
-from tiltyard.workspace.git import Git, GitError, create_git_dir, nul_separated
+from tiltyard.workspace.git import FIXED_DATE, Git, GitError, create_git_dir, nul_separated
+from tiltyard.workspace.keeping import keep_tree, locked
 from tiltyard.workspace.patterns import excluding, generated_files
 from tiltyard.workspace.swapping import undo_if_interrupted
 
 _UNTRACKED_SECRETS = (".env", ".env.local", ".env.*.local", ".env.production")
 _SUBMODULE_MODE = "160000"
-# A fixed date makes equal files give equal commits.
-_FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
 
 def head_commit(project: Project) -> str:
@@ -56,7 +55,7 @@ def take_snapshot(project: Project) -> Snapshot:
     git = Git.private(store)
     commit = head
     if git.text("rev-parse", f"{head}^{{tree}}") != tree:
-        commit = git.text("commit-tree", tree, "-p", head, "-m", "Uncommitted changes", env=_FIXED_DATE)
+        commit = git.text("commit-tree", tree, "-p", head, "-m", "Uncommitted changes", env=FIXED_DATE)
     branch = Git.of_user(project.root).text_or_none("symbolic-ref", "--quiet", "HEAD")
     return Snapshot(
         repo=str(project.root),
@@ -147,7 +146,7 @@ def unpack_tree(snapshot: Snapshot, pack: bytes, store: Path) -> Snapshot:
         with appearing_whole(store) as building:
             create_git_dir(building, like=snapshot.tree)
             Git.private(building).run("index-pack", "--stdin", stdin=pack)
-    commit = Git.private(store).text("commit-tree", snapshot.tree, "-m", "Base", env=_FIXED_DATE)
+    commit = Git.private(store).text("commit-tree", snapshot.tree, "-m", "Base", env=FIXED_DATE)
     no_history = dict.fromkeys(("head", "branch", "refs"))
     return snapshot.model_copy(update={"store": str(store), "commit": commit, "isolated": True, **no_history})
 
@@ -185,7 +184,7 @@ def appearing_whole(folder: Path) -> Iterator[Path]:
 
 def _write_working_tree(root: Path, store: Path, files: Iterable[str]) -> str:
     present = set(files)
-    with tempfile.TemporaryDirectory(dir=store) as folder:
+    with locked(store), tempfile.TemporaryDirectory(dir=store) as folder:
         # The last snapshot's index lets git skip the files that have not changed.
         index = Path(folder, "index")
         with contextlib.suppress(FileNotFoundError):
@@ -198,6 +197,7 @@ def _write_working_tree(root: Path, store: Path, files: Iterable[str]) -> str:
             git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=nul_separated(fresh))
         tree = git.text("write-tree")
         index.replace(store / "index")
+    keep_tree(store, tree)
     return tree
 
 

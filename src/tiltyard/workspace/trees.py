@@ -51,12 +51,14 @@ def put_in_index(git: Git, changes: Iterable[Change]) -> None:
 class Trees:
     """Borrows the snapshot's objects and keeps new ones to itself, so no worker sees a rival's."""
 
-    def __init__(self, base: Snapshot, folder: Path) -> None:
+    def __init__(self, base: Snapshot, folder: Path, *, earlier: Snapshot | None = None) -> None:
+        """A merge needs the files of the `earlier` snapshot that its patch was made on."""
         store = Path(base.store)
         if not (store / "objects").is_dir():
             fix = "Run this in the checkout where the run started, or start a new run."
             raise EvidenceError("snapshot_gone", f"The run's base snapshot is no longer in {store}.", fix)
-        create_git_dir(folder, like=base.tree, borrows=[store / "objects"], for_copies=True)
+        lenders = dict.fromkeys(Path(each.store, "objects") for each in (base, earlier or base))
+        create_git_dir(folder, like=base.tree, borrows=filter(Path.is_dir, lenders), for_copies=True)
         if (store / "shallow").exists():
             shutil.copyfile(store / "shallow", folder / "shallow")
         self.base = base

@@ -104,26 +104,47 @@ def doctor(ledger: LedgerOption = None, trust: TrustOption = False, as_json: Jso
             mark, style = _DOCTOR_MARKS[finding.state]
             say(f"{mark} {finding.part}: {finding.detail}", style)
         say_next('tiltyard run "TASK" --dry-run' if is_well else "tiltyard doctor")
-    finish(Exit.YES)
+    is_ledger_unsound = any((each.part, each.state) == ("ledger", "problem") for each in findings)
+    finish(Exit.INVALID if is_ledger_unsound else Exit.YES)
 
 
 @app.command(rich_help_panel=SETUP_PANEL)
 def gc(
     days: Annotated[float, typer.Option(min=0, help="Remove warm checkouts unused for this long.")] = 14,
+    older_than: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Also the logs and snapshots of runs this old, such as 30d."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove abandoned checkouts and old warm ones. Evidence is never removed."""
+    """Remove abandoned checkouts and old warm ones. Decisions, patches and what was learnt always stay."""
+    from dataclasses import asdict
+
+    from tiltyard.config.project import Project
+    from tiltyard.ledger.store import Ledger
+    from tiltyard.runs.upkeep.ageing import reclaim_old_runs, time_ago
     from tiltyard.runs.upkeep.leftovers import find_leftovers, size_of
     from tiltyard.workspace.reaper import remove_tree
 
+    old = None
+    if older_than is not None:
+        before, project = time_ago(older_than), Project.find()
+        with Ledger.of(project, ledger) as opened:
+            old = reclaim_old_runs(opened, project.state_path, before, dry_run=dry_run)
     sizes = {str(folder): size_of(folder) for folder in find_leftovers(days)}
     for folder in () if dry_run else sizes:
         remove_tree(folder)
+    freed = sum(sizes.values()) + (old.log_bytes + (old.snapshot_bytes or 0) if old else 0)
     if as_json:
-        print_json({"removed": list(sizes), "bytes": sum(sizes.values()), "dry_run": dry_run})
+        print_json({"removed": list(sizes), "bytes": freed, "dry_run": dry_run, "old": old and asdict(old)})
         return
     for folder in sizes:
         say(folder, "dim")
-    say(f"{'Would free' if dry_run else 'Freed'} {sum(sizes.values()) / 1e6:,.1f} MB.")
-    say_next("tiltyard gc" if dry_run else "tiltyard runs")
+    if old:
+        say(f"Old runs: {old.runs:,}, with {old.logs:,} logs.", "dim")
+    and_more = ", and those runs' snapshots" if old and old.runs and dry_run else ""
+    say(f"{'Would free' if dry_run else 'Freed'} {freed / 1e6:,.1f} MB{and_more}.")
+    again = "tiltyard gc" if older_than is None else f"tiltyard gc --older-than {older_than}"
+    say_next(again if dry_run else "tiltyard runs")

@@ -10,6 +10,8 @@ from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
 from tiltyard.errors import EvidenceError, TiltyardError
 from tiltyard.judging.judges.loading import kinship_warnings, load_judge
+from tiltyard.ledger.events import damaged
+from tiltyard.ledger.integrity import summary_of, verify_ledger
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
 from tiltyard.records.contract import SandboxSettings
@@ -22,6 +24,8 @@ from tiltyard.runs.planning.roster import check_workers, resolve_workers
 from tiltyard.workspace.sandbox import Sandbox, confinement_warnings
 from tiltyard.workspace.snapshot import head_commit, take_snapshot
 
+_MOST_ENTRIES_CHECKED = 200_000
+
 
 class Finding(Record):
     part: str
@@ -32,7 +36,7 @@ class Finding(Record):
 def diagnose(project: Project, ledger_url: str | None, *, trust: bool) -> Iterator[Finding]:
     yield _examine("repository", str(project.root), lambda: head_commit(project))
     yield _diagnose_sandbox(project)
-    yield _examine("ledger", "opens", lambda: Ledger.of(project, ledger_url).close())
+    yield _examine("ledger", "sound", lambda: _check_ledger(project, ledger_url))
     yield (loading := _examine("settings", str(project.config_path), lambda: project.settings(trust=trust)))
     if loading.state == "ok":
         yield from _diagnose_settings(project, project.settings(trust=trust))
@@ -50,6 +54,15 @@ def _diagnose_sandbox(project: Project) -> Finding:
     reach = ", ".join(["each agent's provider", *(settings.hosts or ())])
     limit = "" if settings.hosts is None else f", reaching only {reach}"
     return finding.model_copy(update={"detail": Sandbox.of(settings).confinement + limit})
+
+
+def _check_ledger(project: Project, url: str | None) -> list[str]:
+    with Ledger.of(project, url) as ledger:
+        if ledger.position() > _MOST_ENTRIES_CHECKED:
+            return ["It opens, but is too large to check here. Run `tiltyard verify`."]
+        if problems := verify_ledger(ledger).problems:
+            raise damaged(summary_of(problems))
+    return []
 
 
 def _diagnose_settings(project: Project, settings: Settings) -> Iterator[Finding]:
