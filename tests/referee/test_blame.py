@@ -1,5 +1,6 @@
 """A verdict is about the patch: not about luck, a neighbour or the machine."""
 
+import asyncio
 import shutil
 import socket
 import subprocess
@@ -10,8 +11,12 @@ import pytest
 from tests.support import needs
 from tests.support.chance import Dice, free_port
 from tests.support.repos import BUGGY, FIX, PYTEST, QUICK_GATE, WRONG, Repo, statuses
+from tiltyard.config.project import Project
 from tiltyard.errors import UsageError
-from tiltyard.records.contract import Gate
+from tiltyard.records.base import Artifacts
+from tiltyard.records.contract import Contract, Gate, Goal, Rules
+from tiltyard.referee.baseline import take_baseline
+from tiltyard.workspace.snapshot import pack_tree, take_snapshot, unpack_tree
 
 UNITTEST = "python -m unittest -q"
 COMMENT = "echo '# later' >> calc.py"
@@ -79,6 +84,24 @@ def test_a_service_that_goes_down_is_not_the_patchs_fault(shell):
         run = with_dice(shell, dice).run(FIX, gates=[UNITTEST])
     assert (statuses(run), run.decision, taught(shell)) == (["invalid"], "rerun", 0)
     assert "the base now does the same" in run.attempts[0].reason
+
+
+def test_nor_is_it_under_a_gate_with_no_report_that_failed_already(repo):
+    with Dice(BASE_FAILS + "0" * 20) as dice:
+        gate = f"{dice.command} || {{ echo connection refused; exit 1; }}; {QUICK_GATE}"
+        assert statuses(repo.run(FIX, gates=[gate])) == ["invalid"]
+    assert statuses(repo.run(WRONG, gates=[f"grep return calc.py | head -1; {QUICK_GATE}"])) == ["failed"]
+
+
+def test_a_gate_that_needs_tags_cannot_run_where_history_was_left_behind(repo, tmp_path):
+    repo.git("tag", "v1")
+    here = take_snapshot(Project.find())
+    rules = Rules(gates=[Gate(command=f"git describe --tags && {QUICK_GATE}")])
+    on_base = [
+        asyncio.run(take_baseline(Contract(base=base, rules=rules), Artifacts(), Goal())).cannot_run
+        for base in (here, unpack_tree(here, pack_tree(here), tmp_path / "node"))
+    ]
+    assert on_base[0] is None and "tags or history" in on_base[1]
 
 
 def test_what_a_patch_breaks_every_time_is_its_fault(shell):

@@ -60,6 +60,8 @@ class Snapshot(Record):
     branch: str | None = None
     refs: str | None = None
     """Where, in the store, the user's tags and branches are kept."""
+    left_history_behind: bool = False
+    """The user's checkout has a history, but this copy of it was sent to another machine."""
 
     def in_project(self, root: str) -> "Snapshot":
         """Where it is now, if it lay in its project's own folder and that was moved or copied to `root`."""

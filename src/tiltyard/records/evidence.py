@@ -61,6 +61,8 @@ class BaseGate(Record):
     """The same of a gate with no per-test report."""
     failures: dict[str, str] = Field(default_factory=dict)
     """For each test that always failed with the same message, that message's hash."""
+    last_words: str | None = None
+    """The same of the last line of a gate that always failed with no report."""
     test_files: tuple[str, ...] = ()
     """The files in which the runner found tests."""
     rewrites: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from pathlib import Path
 from tiltyard.ecosystems import registry
 from tiltyard.records.contract import Contract, Goal, Snapshot
 from tiltyard.referee.gates import GateRun
-from tiltyard.referee.per_test import having, is_known_failure
+from tiltyard.referee.per_test import FAILING, having, is_known_failure
 from tiltyard.workspace.git import Git
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.snapshot import ignored_paths
@@ -17,6 +17,9 @@ _COMPLAINT = re.compile(
     r"^.*(No module named|cannot import|Cannot find (module|package)|couldn't read|file not found for module"
     r"|no matching files).*",
     re.MULTILINE,
+)
+_WANTS_HISTORY = re.compile(
+    r"No (names found|tags can describe)|unknown revision or path|git\W{1,4}describe.*(non-zero|failed)"
 )
 _OWN_NAME = re.compile(r"""^\W*name["']?\s*[=:].*""", re.MULTILINE)
 
@@ -28,6 +31,8 @@ def missing_modules(run: GateRun) -> list[str]:
 
 def absent_part(run: GateRun, contract: Contract, goal: Goal) -> str | None:
     """What the user has and the checkout lacks. Any other module may be one that the task is to write."""
+    if contract.base and contract.base.left_history_behind and _wants_history(run, contract):
+        return "it needs git's tags or history, which a cluster's nodes do not get. Leave out --executor"
     unloadable = having(run.outcomes, "unloadable")
     is_blocked = any(not is_known_failure(test, contract.rules.known_failures) for test in unloadable)
     if contract.base is None or (run.ran_a_test and not is_blocked):
@@ -61,6 +66,12 @@ def unwritten_tests(run: GateRun, contract: Contract, goal: Goal) -> set[str]:
         "ls-tree", "-r", "-z", "--name-only", contract.base.tree
     )
     return {test for test in named if not any(path.endswith(test) for path in paths)}
+
+
+def _wants_history(run: GateRun, contract: Contract) -> bool:
+    failing = having(run.outcomes, *FAILING)
+    is_excused = failing and all(is_known_failure(test, contract.rules.known_failures) for test in failing)
+    return not is_excused and _WANTS_HISTORY.search(run.process.output) is not None
 
 
 def _declared(names: list[str], base: Snapshot, cwd: str) -> Iterator[str]:

@@ -152,6 +152,7 @@ class _Survey:
             flaky=steady.flaky,
             is_unsteady=steady.is_unsteady,
             failures=steady.failures,
+            last_words=steady.last_words,
             test_files=tuple(sorted(run.report.files if run.report else ())),
             rewrites=steady.rewrites,
             ports=steady.ports,

@@ -12,7 +12,7 @@ from tiltyard.records.words import listed
 from tiltyard.referee.gates import GateRun
 from tiltyard.referee.neighbours import Company
 from tiltyard.referee.per_test import FAILING, having
-from tiltyard.referee.signs import disturbance, obstacle, seems_starved, signature
+from tiltyard.referee.signs import disturbance, last_words, obstacle, seems_starved, signature
 from tiltyard.referee.weighing import Standard, Weight
 from tiltyard.workspace.ports import is_given_by_chance
 
@@ -57,6 +57,7 @@ class Steady:
     flaky: tuple[str, ...]
     is_unsteady: bool
     failures: dict[str, str]
+    last_words: str | None
     ports: tuple[int, ...]
     rewrites: tuple[str, ...]
 
@@ -76,11 +77,13 @@ async def settle_base(first: GateRun, again: Experiment, standard: Standard) -> 
     ways = {
         test: {signature(run, test) for run in sound} for test in having(fullest.outcomes, "failed") - flaky
     }
+    endings = {None if run.process.ok or run.report else last_words(run) for run in sound}
     return Steady(
         run=_as_passed(fullest, flaky),
         flaky=tuple(sorted(flaky)),
         is_unsteady=not flaky and len({run.process.ok for run in sound}) > 1,
         failures={test: way for test, found in ways.items() if len(found) == 1 and (way := found.pop())},
+        last_words=endings.pop() if len(endings) == 1 else None,
         ports=_fixed_ports(runs),
         rewrites=tuple(sorted({path for run in runs for path in run.rewritten})),
     )
@@ -195,7 +198,8 @@ class _Trial:
         if run.setup_failure or seems_starved(run) or obstacle(run):
             return True
         if weight.tests is None:
-            return base.outcomes is not None or run.process.exit_code != base.result.exit_code
+            has_new_code = run.process.exit_code != base.result.exit_code
+            return base.outcomes is not None or has_new_code or self._ends_anew(run)
         has_news = not weight.vetoes or weight.vetoes - set(weight.tests.still_failing)
         return bool(has_news or weight.vetoes & base.failures.keys()) and not self._fails_as_the_base_did(
             weight
@@ -212,6 +216,8 @@ class _Trial:
             return None
         if blocked := obstacle(control):
             return f"on the base too {blocked[0]}"
+        if self._ends_anew(control) and last_words(control) == last_words(weight.run):
+            return "the base now does the same"
         now = self.standard.weigh(control)
         if now.tests is None or not weight.vetoes:
             # Where the base's tests fail anyway, its exit code says nothing of the rest of the gate.
@@ -228,6 +234,9 @@ class _Trial:
             base.failures[test] != signature(control, test) == signature(weight.run, test) for test in known
         )
         return "the base now does the same" if newly & weight.vetoes or differently else None
+
+    def _ends_anew(self, run: GateRun) -> bool:
+        return not (run.process.ok or run.report) and self.base.last_words not in (None, last_words(run))
 
     def _fails_as_the_base_did(self, weight: Weight) -> bool:
         return any(self.base.failures.get(test, "") == signature(weight.run, test) for test in weight.vetoes)

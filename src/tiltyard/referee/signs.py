@@ -85,6 +85,11 @@ def signature(run: GateRun, test: str) -> str | None:
     return fingerprint(_PASSING_DETAIL.sub("", message))[:12] if message else None
 
 
+def last_words(run: GateRun) -> str:
+    """Stands for the way in which a gate with no report failed."""
+    return fingerprint(_PASSING_DETAIL.sub("", run.process.output.strip().rpartition("\n")[2]))[:12]
+
+
 def why_worker_was_let_down(report: WorkerReport, was_disk_full: bool) -> str | None:
     """For a worker whose work did not pass."""
     error = report.error or ""

@@ -147,7 +147,7 @@ def unpack_tree(snapshot: Snapshot, pack: bytes, store: Path) -> Snapshot:
             create_git_dir(building, like=snapshot.tree)
             Git.private(building).run("index-pack", "--stdin", stdin=pack)
     commit = Git.private(store).text("commit-tree", snapshot.tree, "-m", "Base", env=FIXED_DATE)
-    no_history = dict.fromkeys(("head", "branch", "refs"))
+    no_history = {"head": None, "branch": None, "refs": None, "left_history_behind": bool(snapshot.head)}
     return snapshot.model_copy(update={"store": str(store), "commit": commit, "isolated": True, **no_history})
 
 
