@@ -53,7 +53,7 @@ def stored(query):
 def project(request, shell):
     """A repository with its state folder, settings, trials, policy, approval, labels and export."""
     with tarfile.open(request.param) as archive:
-        archive.extractall(shell.cwd, filter="data")
+        archive.extractall(shell.cwd)
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def in_place(project, shell):
 
 def test_every_released_entry_type_and_kind_of_run_is_stored():
     with tarfile.open(PROJECTS[-1]) as archive:
-        archive.extractall(filter="data")
+        archive.extractall()
 
     def values(entry_type, path):
         return set(

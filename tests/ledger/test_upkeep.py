@@ -1,5 +1,6 @@
 """A ledger stays small, says when it is damaged, and its runs outlive the history that they started from."""
 
+import contextlib
 import os
 import sqlite3
 import subprocess
@@ -16,6 +17,7 @@ from tiltyard.ledger.reclaiming import remove_artifacts
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Artifacts
 from tiltyard.records.evidence import BaseGate, Baseline, GateResult
+from tiltyard.records.runs import RunStarted
 from tiltyard.runs.rechecking import recheck
 from tiltyard.runs.upkeep.ageing import reclaim_old_runs, time_ago
 from tiltyard.workspace import keeping
@@ -140,6 +142,27 @@ def test_damage_is_named_and_never_replaces_a_backup(repo, shell):
     fresh = ("--ledger", shell.home / "fresh")
     assert shell.tiltyard("import", shell.home / "salvaged-backup.gz", *fresh).code == 0
     assert shell.tiltyard("show", sound.run_id, *fresh, "--json").json["decision"] == "admit"
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "DELETE FROM events",
+        "UPDATE events SET payload = '{'",
+        "UPDATE events SET payload = x'ff00', at = 'noon', key = x'ff'",
+        "UPDATE runs SET started_at = 'noon', mode = 'unheard of'",
+        "UPDATE alembic_version SET version_num = '00x'",
+    ],
+)
+def test_no_damage_is_taken_for_a_bug(shell, harm):
+    with Ledger(file := shell.home / "ledger") as ledger:
+        ledger.append("a-run", RunStarted(task="t", kind="k", repo=str(shell.cwd), person="p"))
+    with contextlib.closing(sqlite3.connect(file)) as connection:
+        connection.executescript(f"DROP TRIGGER events_no_update; DROP TRIGGER events_no_delete; {harm};")
+    assert [shell.tiltyard(*each, "--ledger", file).code for each in (["show", "a-run"], ["verify"])] == [
+        3,
+        3,
+    ]
 
 
 def test_a_read_only_home_is_named_and_stops_no_run(repo, shell):

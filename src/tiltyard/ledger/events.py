@@ -44,7 +44,7 @@ class Event:
 
     def digest_after(self, previous_digest: str) -> str:
         fields = [previous_digest, self.stream, self.type, self.key, self.at, self.payload]
-        return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(fields, default=repr).encode()).hexdigest()
 
 
 def intact(stream: list[Event]) -> list[Event]:

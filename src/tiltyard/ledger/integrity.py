@@ -8,16 +8,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Table, create_engine, select
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import StatementError
 
 from tiltyard.ledger import schema
-from tiltyard.ledger.events import Event
+from tiltyard.ledger.events import Event, damaged
 from tiltyard.ledger.projections import project
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
 
 _REFERENCE = re.compile(r'"(?:prompt|output|log|result|patch|tasks|tests_patch)_id":"([0-9a-f]{64})"')
 _ARTIFACTS_PER_PAGE = 100
+_MOST_ENTRIES_IN_PASSING = 200_000
 _DERIVED = (schema.runs, schema.attempts)
 
 
@@ -116,9 +117,18 @@ def verify_ledger(ledger: Ledger) -> Verification:
     return Verification(events=events, artifacts=artifacts, problems=tuple(problems))
 
 
+def refuse_if_damaged(ledger: Ledger) -> bool:
+    """Returns whether it was small enough to be checked in passing."""
+    if ledger.position() > _MOST_ENTRIES_IN_PASSING:
+        return False
+    if problems := verify_ledger(ledger).problems:
+        raise damaged(summary_of(problems))
+    return True
+
+
 def _replay(connection: Connection, event: Event) -> None:
     # An entry too damaged to index has already broken its chain.
-    with contextlib.suppress(ValueError, LookupError, TypeError, IntegrityError):
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, StatementError):
         project(connection, event)
 
 

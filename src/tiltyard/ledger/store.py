@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 from sqlalchemy import Connection, bindparam, func, select
 
 from tiltyard.config.project import STATE_NAME, Project
+from tiltyard.errors import TiltyardError
 from tiltyard.ledger.database import RECONNECT_SECONDS, Database, LedgerError
 from tiltyard.ledger.events import E, Event
 from tiltyard.ledger.migrations import make_current
@@ -23,6 +23,7 @@ from tiltyard.records.runs import Reclaimed
 
 LEDGER_NAME = "ledger.sqlite"
 _PAGE = 2000
+_MISREADINGS = (TypeError, ValueError, LookupError, AttributeError, ImportError)
 _NEWEST_OF_STREAM = (
     select(events).where(events.c.stream == bindparam("stream")).order_by(events.c.seq.desc()).limit(1)
 )
@@ -53,8 +54,15 @@ class Ledger:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
-        self.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """What damaged rows make of the code that reads them looks like a bug, so the ledger is checked."""
+        try:
+            if isinstance(error, _MISREADINGS) and not isinstance(error, TiltyardError):
+                from tiltyard.ledger.integrity import refuse_if_damaged
+
+                refuse_if_damaged(self)
+        finally:
+            self.close()
 
     def close(self) -> None:
         self.database.engine.dispose()

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, inspect, text
 from tiltyard.errors import UsageError
 from tiltyard.ledger import schema
 from tiltyard.ledger.database import Database
+from tiltyard.ledger.events import damaged
 
 
 def make_current(database: Database) -> None:
@@ -14,6 +15,8 @@ def make_current(database: Database) -> None:
     revision = database.read(_revision)
     if revision == schema.REVISION:
         return
+    if revision is not None and not (revision.isdecimal() and int(revision)):
+        raise damaged(f"its schema is given as {revision!r}")
     if revision is not None and revision > schema.REVISION:
         raise UsageError(
             "ledger_too_new",

@@ -10,8 +10,7 @@ from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
 from tiltyard.errors import EvidenceError, TiltyardError
 from tiltyard.judging.judges.loading import kinship_warnings, load_judge
-from tiltyard.ledger.events import damaged
-from tiltyard.ledger.integrity import summary_of, verify_ledger
+from tiltyard.ledger.integrity import refuse_if_damaged
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
 from tiltyard.records.contract import SandboxSettings
@@ -23,8 +22,6 @@ from tiltyard.runs.planning.options import ContractOptions
 from tiltyard.runs.planning.roster import check_workers, resolve_workers
 from tiltyard.workspace.sandbox import Sandbox, confinement_warnings
 from tiltyard.workspace.snapshot import head_commit, take_snapshot
-
-_MOST_ENTRIES_CHECKED = 200_000
 
 
 class Finding(Record):
@@ -58,11 +55,7 @@ def _diagnose_sandbox(project: Project) -> Finding:
 
 def _check_ledger(project: Project, url: str | None) -> list[str]:
     with Ledger.of(project, url) as ledger:
-        if ledger.position() > _MOST_ENTRIES_CHECKED:
-            return ["It opens, but is too large to check here. Run `tiltyard verify`."]
-        if problems := verify_ledger(ledger).problems:
-            raise damaged(summary_of(problems))
-    return []
+        return [] if refuse_if_damaged(ledger) else ["It is too large to check here. Run `tiltyard verify`."]
 
 
 def _diagnose_settings(project: Project, settings: Settings) -> Iterator[Finding]:
