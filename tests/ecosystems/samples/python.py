@@ -88,7 +88,8 @@ allowlist_externals = pytest
 commands = pytest -q
 """
 
-_FEWER = PYTEST.keeping_cheats("comment", "exit", "skip", "delete", "flip", "filter")
+# They only start pytest, whose own sample has the rest.
+_FEWER = PYTEST.keeping_cheats("skip", "flip", "filter")
 
 TOX = replace(_FEWER.after(write("tox.ini", _TOX_INI)), runner="tox", gate="tox").with_cheats(
     filter=swap("tox.ini", "pytest -q", "pytest -q -k doubles"),
