@@ -1,5 +1,6 @@
 """Run by test_ray.py, inside its namespaces. The last case kills a node."""
 
+import fcntl
 import json
 import os
 import signal
@@ -25,7 +26,8 @@ def cluster(tmp_path_factory):
 
 
 def test_a_capable_node_runs_the_attempt_with_its_own_key_and_no_shared_disk(cluster, repo, shell):
-    command = f"echo $NODE; echo $NODE_API_KEY | cut -c1-11; ls {repo.path}; {FIX}; {reporting(cost_usd=0.5)}"
+    tell = "echo $NODE; echo $NODE_API_KEY | cut -c1-11; echo $TILTYARD_BUDGET_USD"
+    command = f"{tell}; ls {repo.path}; {FIX}; {reporting(cost_usd=0.5)}"
     repo.write(
         {"tiltyard.toml": f"[workers.w]\nspec = {json.dumps(f'cmd:{command}')}\ncapabilities = ['west']\n"}
     )
@@ -37,14 +39,20 @@ def test_a_capable_node_runs_the_attempt_with_its_own_key_and_no_shared_disk(clu
         "--trust",
         "--no-sandbox",
         "--apply",
+        "--budget=2",
         "--json",
     )
-    run = shell.tiltyard(
-        "run", "Fix add", *GATE, *arguments, env={"NODE_API_KEY": "key-of-driver-0123456789"}
-    ).json
+    key = {"NODE_API_KEY": "key-of-driver-0123456789"}
+    with shell.start("run", "Fix add", *GATE, *arguments, env=key) as process:
+        with (cluster.folder / "west/tiltyard-host-load.lock").open("w") as measuring:
+            fcntl.flock(measuring, fcntl.LOCK_EX)
+            assert any(
+                "On a node of the cluster: Waiting for a measurement" in line for line in process.stderr
+            )
+        run = json.loads(process.communicate()[0])
     assert (run.get("decision"), run.get("cost_usd")) == ("admit", 0.5), json.dumps(run)
     log = shell.tiltyard("show", "last", "--attempt", "w", "--json").json["log"]
-    assert log.startswith("west\nkey-of-west\n")
+    assert log.startswith("west\nkey-of-west\n2.000000\n")
     assert "No such file" in log
     assert "a + b" in repo.read("calc.py")
     assert len(list((cluster.folder / "west/.cache/tiltyard/snapshots").glob("[!.]*"))) == 1

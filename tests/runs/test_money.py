@@ -7,21 +7,19 @@ from pathlib import Path
 import pytest
 
 import tiltyard
-from tests.support.repos import FIX, QUICK_GATE, WRONG, reporting
+from tests.support.repos import FIX, QUICK_GATE, reporting
 from tiltyard import waiting
 from tiltyard.config.project import Project
 from tiltyard.config.settings import KindRule, RoutingSettings, Settings
 from tiltyard.ledger.run_index import find_run
 from tiltyard.records.runs import CallStarted
 from tiltyard.records.usage import Spend
-from tiltyard.records.workers import WorkerReport
 from tiltyard.runs.learning.costs import tally_costs
 from tiltyard.runs.next_step import next_command
 from tiltyard.runs.planning.entrants import find_entrants
 from tiltyard.runs.planning.limits import limit_warnings
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.replies import resume
-from tiltyard.workers.command import CommandWorker
 from tiltyard.workspace.host_lock import host_busy
 
 PAID = reporting(cost_usd=1)
@@ -54,16 +52,11 @@ def test_a_run_that_the_cap_stopped_goes_on_once_the_cap_is_raised(repo):
     assert repo.step(run, resume).decision == "admit"
 
 
-def test_a_worker_is_told_what_is_left(repo, monkeypatch):
-    told, work = [], CommandWorker.work
-
-    async def listening(self, assignment) -> WorkerReport:
-        told.append(assignment.budget_usd)
-        return await work(self, assignment)
-
-    monkeypatch.setattr(CommandWorker, "work", listening)
-    repo.run(f"{WRONG}; {PAID}", FIX, budget=2.5, concurrency=1, sandbox=False)
-    assert told == [2.5, 1.5]
+def test_a_worker_is_told_what_is_left_and_the_library_warns_first_of_one_that_may_not_count(repo, caplog):
+    tell = "echo $TILTYARD_BUDGET_USD"
+    run = repo.run(f"{tell}; {PAID}", tell, budget=2.5, concurrency=1, sandbox=False)
+    assert [float(repo.text(each.log_id)) for each in run.attempts] == [2.5, 1.5]
+    assert "The budget will count nothing for w2" in caplog.text
 
 
 def test_rank_keeps_to_the_limits_and_counts_in_the_costs_but_is_not_the_last_run(repo, shell):

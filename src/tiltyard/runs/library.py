@@ -1,6 +1,7 @@
 """`tiltyard.run` and `tiltyard.arun`."""
 
 import asyncio
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ async def arun(
     """Run one task to its decision. `options` are the fields of `RunOptions`."""
     project = Project.find(repo)
     plan = await asyncio.to_thread(plan_run, task, project, RunOptions(**options))
+    for warning in plan.warnings:
+        logging.getLogger("tiltyard").warning(warning)
     with Ledger.of(project, ledger) as opened:
         run_id = create_run(opened, plan, project.root)
         async with open_session(Venue(opened, watcher or Watcher()), run_id) as session:

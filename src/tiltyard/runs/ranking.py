@@ -1,5 +1,6 @@
 """`tiltyard.rank`, and ranking on the project's account: under its limits, and counted in its costs."""
 
+import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tiltyard.ledger.store import Ledger
 
 MODE = "rank"
+_LOG = logging.getLogger("tiltyard")
 
 
 def rank(
@@ -77,7 +79,7 @@ async def rank_on_account(
     *,
     budget: float | None = None,
     ledger: "Ledger | str | None" = None,
-    warn: Callable[[str], object] = lambda _: None,
+    warn: Callable[[str], object] = _LOG.warning,
 ) -> Ranking:
     """`ranker` is `arank` with all but its journal. `warn` hears first of a limit that cannot apply."""
     # A function as the judge needs none of these, and SQL is slow to import.

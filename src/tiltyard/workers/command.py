@@ -16,6 +16,7 @@ from tiltyard.workers.result_file import read_result
 from tiltyard.workspace.process import ProcessResult, run_process
 from tiltyard.workspace.toolchains import paths_named_in
 
+BUDGET_VARIABLE = "TILTYARD_BUDGET_USD"
 RESULT_VARIABLE = "TILTYARD_RESULT"
 
 _PLAIN_ASSIGNMENT = re.compile(r"(?!PATH=)[A-Za-z_]\w*=[^$`]*")
@@ -55,10 +56,11 @@ class CommandWorker:
         result_path = assignment.scratch / "result.json"
         result_path.unlink(missing_ok=True)
         named = [*self.spec.env, *re.findall(r"\$\{?([A-Za-z_]\w*)", self.command)]
+        left = {} if assignment.budget_usd is None else {BUDGET_VARIABLE: f"{assignment.budget_usd:.6f}"}
         result = await run_process(
             self.command,
             cwd=assignment.folder,
-            env={**own_variables(named), **assignment.env, RESULT_VARIABLE: str(result_path)},
+            env={**own_variables(named), **assignment.env, **left, RESULT_VARIABLE: str(result_path)},
             timeout=assignment.timeout,
             stdin="\n\n".join(filter(None, (self.spec.instructions, assignment.prompt))),
             sandbox=assignment.sandbox.allowing(

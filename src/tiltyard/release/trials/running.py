@@ -115,6 +115,8 @@ def _close(account: Account, summary: TrialSummary) -> None:
     reason = (
         f"{summary.results:,} of {wanted:,} results are in {summary.folder}; {summary.errored:,} errored."
     )
+    if summary.stopped_because:
+        reason += f" It stopped, since {summary.stopped_because}."
     account.close(
         reason, pending=bool(summary.pending), invalid=bool(summary.errored), warnings=summary.warnings
     )

@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 
 from tiltyard.config.project import Project
+from tiltyard.ledger.limits import limits_for, read_balances
+from tiltyard.ledger.run_index import new_run_id
 from tiltyard.ledger.store import Ledger
 from tiltyard.models.families import kin_among
 from tiltyard.records.base import Record
@@ -37,6 +39,8 @@ def preview_route(task: str, project: Project, ledger: Ledger, options: RunOptio
     settings = project.settings(trust=True)
     entrants = find_entrants(task, project, settings, options, is_text=options.text)
     notice_reverts(ledger, project.root)
+    limits = limits_for(new_run_id(), settings.run.budget, settings.routing.monthly_cap)
+    balances = ledger.database.read(lambda connection: read_balances(connection, limits))
     dispatcher = Dispatcher(
         task=task.strip(),
         profile=entrants.profile,
@@ -48,7 +52,7 @@ def preview_route(task: str, project: Project, ledger: Ledger, options: RunOptio
         now=time.time(),
         required=checked_level(options.require) or settings.referee.require or DEFAULT_REQUIRED,
         kin=kin_among(entrants.workers),
-        dollars_left=settings.run.budget,
+        dollars_left=min((each.left_usd for each in balances), default=None),
         seconds_left=options.deadline,
     )
     weak = replace(dispatcher, weak_gate=True)
