@@ -1,3 +1,4 @@
+import json
 import socket
 import subprocess
 import time
@@ -37,6 +38,14 @@ def export(shell, monkeypatch):
 def provider():
     with ScriptedProvider() as provider:
         yield provider
+
+
+@pytest.fixture
+def keys(provider, export):
+    options = {"provider": {"anthropic": {"options": {"baseURL": f"{provider.url}/v1"}}}}
+    export(provider.env | {"OPENCODE_CONFIG_CONTENT": json.dumps(options)})
+    export({"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"})
+    export({"CLAUDE_CODE_MAX_RETRIES": "0"})
 
 
 @pytest.fixture

@@ -6,9 +6,10 @@ import json
 import pytest
 
 from tests.live.tools import PROGRAMS
-from tests.support.provider_script import Fail, use
+from tests.support.provider_script import Fail, Say, use
 from tests.workers.bench import BUGGY, FIXED, TEST, Bench, make_repo, worker_for
 from tiltyard.errors import UsageError
+from tiltyard.models.faults import with_blame
 from tiltyard.records.providers import ModelSettings
 from tiltyard.workers.answering import answer_prompt
 
@@ -26,14 +27,6 @@ GUIDES = {"claude": "CLAUDE.md", "gemini": "GEMINI.md"}
 PYTEST = "python -m pytest -q"
 FIX_AND_TEST = f"sed -i 's/a - b/a + b/' calc.py && {PYTEST}"
 CLOSING = "Fixed the sign.\nFOLLOW-UP-TASK: Test negative numbers."
-
-
-@pytest.fixture
-def keys(provider, export):
-    options = {"provider": {"anthropic": {"options": {"baseURL": f"{provider.url}/v1"}}}}
-    export(provider.env | {"OPENCODE_CONFIG_CONTENT": json.dumps(options)})
-    export({"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1"})
-    export({"CLAUDE_CODE_MAX_RETRIES": "0"})
 
 
 def fixing(request):
@@ -111,6 +104,34 @@ def test_time_running_out_while_the_provider_is_down_is_a_fault(program, provide
     provider.script(Fail(503, "Service unavailable"))
     report = Bench(tmp_path).work(worker_for(SPECS[program]), timeout=40)
     assert (report.fault and report.fault.kind, report.timed_out) == ("server", False), report.log
+
+
+@each_program
+def test_running_out_of_context_is_the_workers_failure(program, provider, keys, tmp_path):
+    said = {
+        "claude": "prompt is too long: 300000 tokens > 200000 maximum",
+        "opencode": "prompt is too long: 300000 tokens > 200000 maximum",
+        "gemini": "The input token count (2000000) exceeds the maximum number of tokens allowed (1048576).",
+    }.get(program, "This model's maximum context length is 128000 tokens.")
+    provider.script(Fail(400, said, code="context_length_exceeded" if "context" in said else None))
+    report = with_blame(Bench(tmp_path).work(worker_for(SPECS[program])))
+    assert (report.fault, bool(report.error)) == (None, True), report.log
+
+
+@pytest.mark.parametrize(
+    ("program", "model", "cost"),
+    [("claude", "claude-opus-4-5", 0.00355), ("gemini", "gemini-2.5-pro", 0.001075)],
+)
+def test_the_model_that_answered_is_named_and_priced(program, model, cost, provider, keys):
+    provider.script(Say("Hello", model=model))
+    report = asyncio.run(answer_prompt(SPECS[program], ModelSettings(), "Say hello"))
+    assert (report.answered_by, report.usage.cost_usd) == ((model,), pytest.approx(cost))
+
+
+def test_claude_stops_at_the_budget(provider, keys, tmp_path):
+    provider.script(use("Bash", command="true"))
+    report = Bench(tmp_path).work(worker_for(SPECS["claude"]), budget_usd=0.003)
+    assert (report.fault.kind, len(provider.requests)) == ("budget", 2)
 
 
 def test_a_saved_login_works_under_confinement(shell, provider, export, tmp_path):

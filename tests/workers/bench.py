@@ -1,6 +1,8 @@
 """A small repository with a bug, and a way to set one worker on it without a run around it."""
 
 import asyncio
+import json
+import shlex
 import subprocess
 from dataclasses import replace
 
@@ -17,6 +19,25 @@ BUGGY = "def add(a, b):\n    return a - b\n"
 FIXED = "def add(a, b):\n    return a + b\n"
 TEST = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"
 GATE = "grep -q 'a + b' calc.py || { echo 'FAILED test_calc.py'; exit 1; }"
+AGENT_SPECS = {
+    "claude": "claude",
+    "codex": "codex:gpt-5.5",
+    "gemini": "gemini",
+    "opencode": "opencode:openai/gpt-5.5",
+    "aider": "aider:openai/gpt-4o-mini",
+}
+
+
+def printing(*outputs):
+    """A shell command that prints these lines of text or JSON."""
+    lines = (output if isinstance(output, str) else json.dumps(output) for output in outputs)
+    return f"printf '%s\\n' {shlex.join(lines)}"
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
 
 
 def make_repo(folder, files=None):
@@ -42,6 +63,9 @@ class Bench:
         return self.folder / name
 
     def work(self, worker, **changes):
+        return asyncio.run(worker.work(self.assignment(**changes)))
+
+    def assignment(self, **changes):
         assignment = Assignment(
             prompt="Fix the failing test.",
             product="patch",
@@ -54,7 +78,7 @@ class Bench:
             gates=(GATE,),
             run_gates=self._run_gates,
         )
-        return asyncio.run(worker.work(replace(assignment, **changes)))
+        return replace(assignment, **changes)
 
     async def _run_gates(self):
         result = await run_process(GATE, cwd=self.folder, env=clean_environment(), timeout=60)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.provider import ScriptedProvider
-from tests.workers.bench import Bench
+from tests.workers.bench import AGENT_SPECS, Bench, worker_for, write
 
 
 @pytest.fixture
@@ -14,3 +14,14 @@ def provider(monkeypatch):
 @pytest.fixture
 def bench(shell, tmp_path):
     return Bench(tmp_path)
+
+
+@pytest.fixture
+def install(shell):
+    """Put a shell script on PATH in the place of an agent program. Returns a worker that runs it."""
+
+    def install(program, script):
+        write(shell.bin / program, f"#!/bin/sh\n{script}\n").chmod(0o755)
+        return worker_for(AGENT_SPECS[program])
+
+    return install

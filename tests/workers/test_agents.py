@@ -2,26 +2,19 @@
 
 import asyncio
 import json
-import shlex
 
 import pytest
 
 from tests.support import needs
-from tests.workers.bench import worker_for
+from tests.workers.bench import AGENT_SPECS, printing, worker_for
 from tiltyard.errors import UsageError
+from tiltyard.models.faults import with_blame
 from tiltyard.records.providers import ModelSettings, Price
 from tiltyard.workers.answering import answer_prompt
 from tiltyard.workers.detect import AGENT_PROGRAMS
 from tiltyard.workspace.sandbox import working_bubblewrap
 
 each_program = pytest.mark.parametrize("program", AGENT_PROGRAMS)
-SPECS = {
-    "claude": "claude",
-    "codex": "codex:gpt-5.5",
-    "gemini": "gemini",
-    "opencode": "opencode:openai/gpt-5.5",
-    "aider": "aider:openai/gpt-4o-mini",
-}
 OWN_KEYS = {"claude": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY", "gemini": "GEMINI_API_KEY"}
 LOGINS = {
     "claude": (".claude/.credentials.json", {"claudeAiOauth": {"accessToken": "claude-login"}}),
@@ -32,21 +25,6 @@ LOGINS = {
         {"openai": {"type": "oauth", "access": "opencode-login"}},
     ),
 }
-
-
-@pytest.fixture
-def install(shell):
-    def install(program, script):
-        (shell.bin / program).write_text(f"#!/bin/sh\n{script}\n")
-        (shell.bin / program).chmod(0o755)
-        return worker_for(SPECS[program])
-
-    return install
-
-
-def printing(*outputs):
-    lines = (output if isinstance(output, str) else json.dumps(output) for output in outputs)
-    return f"printf '%s\\n' {shlex.join(lines)}"
 
 
 def recording(name):
@@ -148,7 +126,7 @@ def test_a_question_is_read_from_an_attempt_and_not_from_a_verbatim_answer(insta
 @each_program
 def test_a_missing_program_or_key_is_refused(program, install):
     with pytest.raises(UsageError, match=r"not on PATH\. Install it with"):
-        worker_for(SPECS[program]).check()
+        worker_for(AGENT_SPECS[program]).check()
     with pytest.raises(UsageError, match="no login and no key"):
         install(program, printing('"loggedIn": false', "Not logged in")).check()
 
@@ -162,6 +140,7 @@ def test_a_subscription_is_notional_and_a_stray_key_gets_a_warning(
     program, install, bench, shell, monkeypatch
 ):
     sign_in(shell, program)
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "with-a-licence")
     worker = install(program, "true")
     assert (worker.check(), bench.work(worker).usage.notional) == ([], True)
     monkeypatch.setenv(OWN_KEYS[program], "dummy")
@@ -186,10 +165,65 @@ def test_a_program_sees_its_own_login_and_no_other(program, install, bench, shel
     assert log.split() == [f"{program}-login"]
 
 
-def test_a_program_can_renew_its_login_but_not_change_its_settings(install, bench, shell):
-    working_bubblewrap() or needs.missing("needs bubblewrap")
-    sign_in(shell, "claude")
-    (shell.home / ".claude/settings.json").write_text("{}")
-    bench.work(install("claude", "cd ~/.claude; echo new > .credentials.json; echo hook > settings.json"))
-    assert (shell.home / ".claude/.credentials.json").read_text() == "new\n"
-    assert (shell.home / ".claude/settings.json").read_text() == "{}"
+def test_a_program_can_renew_a_reusable_login_but_not_change_its_settings(install, bench, shell):
+    needs.sandbox()
+    sign_in(shell, "gemini")
+    (shell.home / ".gemini/settings.json").write_text("{}")
+    bench.work(install("gemini", "cd ~/.gemini; echo new > oauth_creds.json; echo hook > settings.json"))
+    assert (shell.home / ".gemini/oauth_creds.json").read_text() == "new\n"
+    assert (shell.home / ".gemini/settings.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize(
+    ("program", "said", "blame"),
+    [
+        ("claude", "API Error: Server is temporarily limiting requests (not your usage limit)", "rate_limit"),
+        ("claude", "Prompt is too long", None),
+        ("codex", "Codex ran out of room in the model's context window.", None),
+        ("codex", "The 'x' model is not supported when using Codex with a ChatGPT account.", "plan"),
+        ("gemini", "IneligibleTierError: This client is no longer supported for individuals.", "plan"),
+        ("aider", "litellm.ContextWindowExceededError: too much", None),
+    ],
+)
+def test_a_fault_is_laid_at_the_right_door(program, said, blame, install, bench):
+    failure = {
+        "claude": {"type": "result", "subtype": "success", "is_error": True, "result": said},
+        "codex": {"type": "turn.failed", "error": {"message": said}},
+    }.get(program, said)
+    report = with_blame(
+        bench.work(install(program, f"{printing(failure)} >&{1 + (program == 'gemini')}; exit 1"))
+    )
+    assert (report.fault and report.fault.kind, bool(report.error)) == (blame, blame is None)
+
+
+def test_the_model_that_answered_is_named_and_priced(install, bench):
+    prices = ModelSettings(
+        prices={"thrifty": Price(input=1, output=1), "premium": Price(input=30, output=30)}
+    )
+    claude = printing(
+        {"type": "system", "subtype": "init", "model": "thrifty"},
+        {"type": "assistant", "message": {"id": "1", "model": "premium"}},
+        {"type": "result", "result": "Done", "modelUsage": {"thrifty": {"inputTokens": 10**6, "costUSD": 1}}},
+    )
+    codex = printing(
+        {
+            "type": "item.completed",
+            "item": {"type": "error", "message": "model rerouted: thrifty -> premium (x)"},
+        },
+        {"type": "turn.completed", "usage": {"input_tokens": 10**6}},
+    )
+    for program, script in (("claude", claude), ("codex", codex)):
+        install(program, script)
+        report = bench.work(worker_for(f"{program}:thrifty", prices))
+        assert (report.answered_by, report.usage.cost_usd) == (("premium",), 30)
+        assert bench.work(worker_for(f"{program}:thrifty")).usage.cost_usd is None
+
+
+def test_claude_is_held_to_the_stricter_of_the_budget_and_its_own_limit(install, bench):
+    stopped = {"type": "result", "subtype": "error_max_budget_usd", "is_error": True}
+    worker = install("claude", f'{printing(stopped)}; echo "$@" >&2')
+    report = bench.work(worker, budget_usd=0.5)
+    assert (report.fault.kind, report.log.split()[-2:]) == ("budget", ["--max-budget-usd", "0.500000"])
+    report = bench.work(worker_for("claude", args=("--max-budget-usd=0.1",)), budget_usd=0.5)
+    assert (report.fault, report.log.split()[-1]) == (None, "--max-budget-usd=0.1")
+    assert "--max-budget-usd" not in bench.work(worker).log

@@ -118,6 +118,7 @@ def _assignment(
         run_gates=partial(_run_visible_gates, stage, baseline) if gates else None,
         verbatim=verbatim,
         budget_usd=budget_usd,
+        trusted_hooks=stage.contract.trusted_hooks,
     )
 
 

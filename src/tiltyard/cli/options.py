@@ -50,7 +50,8 @@ WithScratchOption = Annotated[
     bool, typer.Option("--with-scratch", help="Include the scratch files that were left out of the patch.")
 ]
 NoSandboxOption = Annotated[
-    bool, typer.Option("--no-sandbox", help="Run workers and gates unconfined.", rich_help_panel=_REFEREE)
+    bool,
+    typer.Option("--no-sandbox", help="Run workers, gates and judges unconfined.", rich_help_panel=_REFEREE),
 ]
 BudgetOption = Annotated[
     float | None, typer.Option("--budget", metavar="USD", help="Start nothing new past this.")

@@ -42,6 +42,8 @@ class JudgeSettings(Record):
     max_calls: int | None = Field(default=None, ge=1)
     """For one decision: ranking, approval and panel together."""
     concurrency: int = Field(default=1, ge=1, le=64)
+    env: tuple[str, ...] = ()
+    """Names of secret variables that an agent program may see, beside those of the workers that run it."""
 
 
 class KindRule(Record):

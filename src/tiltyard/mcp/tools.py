@@ -21,7 +21,7 @@ from tiltyard.optimize.revisions import measure_revisions
 from tiltyard.records.journal import MemoryJournal
 from tiltyard.runs.learning.feedback import give_feedback
 from tiltyard.runs.learning.preview import preview_route
-from tiltyard.runs.planning.judge import plan_judge, require_judge
+from tiltyard.runs.planning.judge import plan_judge, project_judge, require_judge
 from tiltyard.runs.planning.options import RunOptions
 from tiltyard.runs.planning.plan import plan_run
 from tiltyard.runs.ranking import rank_on_account
@@ -91,7 +91,7 @@ class Tools:
             arank,
             task,
             candidates,
-            judge=spec,
+            judge=project_judge(spec, self._project, settings),
             criteria=rubric,
             selector=judge.selector,
             max_calls=judge.max_calls,

@@ -157,6 +157,8 @@ class Contract(Record):
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     secret_names: tuple[str, ...] = ()
     """Variables to treat as secret though their names do not look it."""
+    trusted_hooks: dict[str, str] = Field(default_factory=dict)
+    """The repository's settings for agent programs that may apply: their hashes by path."""
     timeout: float = Field(default=1800, gt=0)
     """For one worker on one attempt, in seconds."""
     require: Level | None = None
@@ -173,7 +175,9 @@ class Contract(Record):
     @property
     def hash(self) -> str:
         """The same on any machine: it covers the base's content, not where it is kept."""
-        terms = self.model_dump(mode="json", exclude={"base", "sandbox"}, exclude_defaults=True)
+        terms = self.model_dump(
+            mode="json", exclude={"base", "sandbox", "trusted_hooks"}, exclude_defaults=True
+        )
         return fingerprint({**terms, "base": self.base.tree if self.base else None})
 
     @property

@@ -67,6 +67,10 @@ def rank(
     project, spec = Project.find(repo), load_judge(judge, models).spec
     settings = project.settings(ignore_untrusted=True)
     settings = settings.model_copy(update=dict(models or ModelSettings()))
+    if isinstance(judge, str):
+        from tiltyard.runs.planning.judge import project_judge
+
+        ranker = partial(ranker, judge=project_judge(judge, project, settings))
     return run_blocking(rank_on_account(ranker, task, spec, project, settings, budget=budget, ledger=ledger))
 
 

@@ -32,6 +32,9 @@ _ALIASES = {"claude": ("haiku", "sonnet", "opus"), "gemini": ("flash-lite", "fla
 # Rough guesses at a small bug fix. They only have to order workers until real costs come in.
 _AGENT_TASK = Usage(calls=15, input_tokens=40_000, cache_read_tokens=350_000, output_tokens=6_000)
 _COMPACT_TASK = Usage(calls=8, input_tokens=20_000, cache_read_tokens=50_000, output_tokens=4_000)
+# Nearly all of this is the program's own prompt.
+_TINY_AGENT_TASK = Usage(calls=3, input_tokens=25_000, cache_read_tokens=45_000, output_tokens=400)
+_TINY_COMPACT_TASK = Usage(calls=3, input_tokens=6_000, output_tokens=400)
 
 
 def propose_workers() -> list[WorkerSpec]:
@@ -56,20 +59,21 @@ def propose_judge(workers: Sequence[WorkerSpec]) -> str | None:
     return min(middles, key=lambda spec: families.count(model_family(spec)), default=None)
 
 
-def list_price(spec: WorkerSpec, models: ModelSettings) -> float | None:
-    """Dollars for a typical task, or None where the spec does not tell."""
+def list_price(spec: WorkerSpec, models: ModelSettings, *, is_tiny: bool = False) -> float | None:
+    """Dollars for a typical task, or for writing one line, or None where the spec does not tell."""
+    agent, compact = (_TINY_AGENT_TASK, _TINY_COMPACT_TASK) if is_tiny else (_AGENT_TASK, _COMPACT_TASK)
     if spec.scheme == "local":
         return 0.0
     if spec.scheme == "api":
         provider, _, model = spec.target.partition(":")
-        return cost_of(_COMPACT_TASK, model, models, provider)
+        return cost_of(compact, model, models, provider)
     if vendor := _VENDORS.get(spec.scheme):
         aliased = dict(zip(_ALIASES.get(spec.scheme, ()), _MODELS[vendor], strict=False))
         model = aliased.get(spec.target, spec.target) or _MODELS[vendor][1]
-        return cost_of(_AGENT_TASK, model, models, vendor)
+        return cost_of(agent, model, models, vendor)
     if spec.scheme in AGENT_PROGRAMS and spec.target:
         vendor, _, model = spec.target.rpartition("/")
-        return cost_of(_COMPACT_TASK if spec.scheme == "aider" else _AGENT_TASK, model, models, vendor)
+        return cost_of(compact if spec.scheme == "aider" else agent, model, models, vendor)
     return None
 
 

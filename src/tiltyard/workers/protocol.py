@@ -1,7 +1,7 @@
 """What a worker is given, and what it must provide."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -33,6 +33,8 @@ class Assignment:
     """Add only the worker's own instructions to the prompt, and read no remark out of the answer."""
     budget_usd: float | None = None
     """What is left to spend, for a program that can keep to a limit. None is no limit."""
+    trusted_hooks: Mapping[str, str] = field(default_factory=dict)
+    """The hashes, by path, of the repository's settings for agent programs that the user has trusted."""
 
 
 class Worker(Protocol):

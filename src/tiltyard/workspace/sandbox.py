@@ -19,6 +19,7 @@ from tiltyard.workspace.confinement.protocol import (
     Sight,
 )
 from tiltyard.workspace.confinement.runtime import SandboxRuntime
+from tiltyard.workspace.environment import CERTIFICATE_VARIABLES
 from tiltyard.workspace.guard import new_scratch_folder
 from tiltyard.workspace.toolchains import credential_files, folders_off_path, system_paths, toolchain_paths
 
@@ -28,7 +29,6 @@ Confinement = BackendName | Literal["none"]
 
 _BUBBLEWRAP = Bubblewrap()
 _BACKENDS: tuple[Backend, ...] = (_BUBBLEWRAP, SandboxRuntime())
-_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
 
 
 def choose_backend(settings: SandboxSettings) -> Backend | None:
@@ -172,7 +172,7 @@ class Sandbox:
     def _rules(self, env: Mapping[str, str], home: Path) -> Iterator[PathRule]:
         """Only those that change something."""
         toolchains = (*toolchain_paths(env.get("PATH", ""), home), *folders_off_path(env, home))
-        certificates = [Path(env[name]) for name in _CERTIFICATE_VARIABLES if env.get(name, "")[:1] == "/"]
+        certificates = [Path(env[name]) for name in CERTIFICATE_VARIABLES if env.get(name, "")[:1] == "/"]
         empty = {Path("/tmp"), Path("/var/tmp"), home, Path(env.get("TMPDIR") or "/tmp")} - {Path("/")}
         sights: dict[Path, Sight] = dict.fromkeys(empty, "empty")
         sights |= dict.fromkeys((*system_paths(), *toolchains, *certificates, *self.read_only), "read")

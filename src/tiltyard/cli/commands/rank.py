@@ -44,6 +44,7 @@ def rank(
     ] = 2,
     output: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the full record here.")] = None,
     budget: flags.BudgetOption = None,
+    no_sandbox: flags.NoSandboxOption = False,
     ledger: LedgerOption = None,
     trust: TrustOption = False,
     as_json: JsonOption = False,
@@ -56,7 +57,7 @@ def rank(
     from tiltyard.judging.ranking import arank
     from tiltyard.judging.record import Dossier, prepare_folder
     from tiltyard.records.base import printable
-    from tiltyard.runs.planning.judge import plan_judge, require_judge
+    from tiltyard.runs.planning.judge import plan_judge, project_judge, require_judge
     from tiltyard.runs.planning.options import RunOptions
     from tiltyard.runs.ranking import rank_on_account
 
@@ -77,7 +78,7 @@ def rank(
         arank,
         printable(task),
         texts,
-        judge=spec,
+        judge=project_judge(spec, project, settings, sandbox=not no_sandbox),
         criteria=criteria,
         selector=chosen.selector,
         seed=seed,

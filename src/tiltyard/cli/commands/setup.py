@@ -12,6 +12,7 @@ from tiltyard.cli.output import (
     TrustOption,
     finish,
     print_json,
+    progress,
     say,
     say_next,
     warn,
@@ -90,12 +91,25 @@ def trust(
 
 
 @app.command(rich_help_panel=SETUP_PANEL)
-def doctor(ledger: LedgerOption = None, trust: TrustOption = False, as_json: JsonOption = False) -> None:
-    """Check the repository, sandbox, ledger, settings and workers, and run the gates. Spends nothing."""
+def doctor(
+    live: Annotated[
+        bool,
+        typer.Option("--live", help="Also say what it will cost, and give each worker one tiny real task."),
+    ] = False,
+    ledger: LedgerOption = None,
+    trust: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the repository, sandbox, ledger, settings and workers, and run the gates. Only --live spends."""
     from tiltyard.config.project import Project
     from tiltyard.runs.upkeep.diagnosis import diagnose
 
-    findings = list(diagnose(Project.find(), ledger, trust=trust))
+    project = Project.find()
+    findings = list(diagnose(project, ledger, trust=trust))
+    if live:
+        from tiltyard.runs.upkeep.live_check import diagnose_live
+
+        findings += diagnose_live(project, findings, ledger, trust=trust, announce=progress)
     is_well = all(finding.state != "problem" for finding in findings)
     if as_json:
         print_json({"ok": is_well, "checks": [finding.model_dump() for finding in findings]})

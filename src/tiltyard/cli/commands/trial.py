@@ -115,6 +115,7 @@ def judge(
     champion: ChampionOption = None,
     challenger: ChallengerOption = None,
     fields: FieldsOption = None,
+    no_sandbox: flags.NoSandboxOption = False,
     budget: flags.BudgetOption = None,
     concurrency: flags.ConcurrencyOption = None,
     ledger: LedgerOption = None,
@@ -127,13 +128,13 @@ def judge(
     from tiltyard.cli.views.progress_bar import progress_bar
     from tiltyard.cli.views.trial import show_sitting
     from tiltyard.config.project import Project
-    from tiltyard.judging.judges.loading import load_judge
     from tiltyard.judging.rubrics import default_rubric, read_rubric
     from tiltyard.release.evidence.cases import Cases
     from tiltyard.release.evidence.load import load_results
     from tiltyard.release.policy.load import read_policy
     from tiltyard.release.trials.judging import Panel
     from tiltyard.release.trials.sittings import next_preferences, sit
+    from tiltyard.runs.planning.judge import project_judge
     from tiltyard.runs.planning.limits import chosen_budget, limit_warnings
 
     project, rules, how = Project.find(), read_policy(policy), reading(champion, challenger, fields)
@@ -142,7 +143,7 @@ def judge(
     if not (chosen := spec or settings.judge.spec):
         raise UsageError("no_judge", "No judge is configured.", "Pass --judge SPEC.")
     panel = Panel(
-        judge=load_judge(chosen, settings.models),
+        judge=project_judge(chosen, project, settings, sandbox=not no_sandbox),
         rubric=read_rubric(rubric, warn) if rubric else default_rubric("text"),
         redactor=rules.redactor(),
         swap=swap or rules.judging.maximum_reversal_rate is not None,

@@ -2,10 +2,10 @@
 
 from tiltyard.judging.judges.protocol import TIMEOUT_SECONDS, Answer
 from tiltyard.judging.questions import Question
-from tiltyard.records.journal import Journal, paid_call
+from tiltyard.records.journal import Journal, allowance_of, paid_call
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import WorkerSpec
-from tiltyard.workers.answering import answer_prompt
+from tiltyard.workers.answering import Surroundings, answer_prompt
 from tiltyard.workers.loading import load_worker
 
 
@@ -16,15 +16,23 @@ class AgentJudge:
 
     def __init__(self, spec: str, models: ModelSettings) -> None:
         self.spec = spec
+        self.surroundings = Surroundings()
         self._models = models
 
     def check(self) -> None:
-        load_worker(WorkerSpec(name="judge", spec=self.spec), self._models).check()
+        load_worker(WorkerSpec(name="judge", spec=self.spec, env=self.surroundings.env), self._models).check()
 
     async def answer(self, question: Question, journal: Journal, key: str) -> Answer:
-        return await paid_call(journal, key, Answer, lambda: self._run(question), lambda answer: answer.usage)
+        async def run() -> Answer:
+            report = await answer_prompt(
+                self.spec,
+                self._models,
+                question.prompt(),
+                timeout=TIMEOUT_SECONDS,
+                surroundings=self.surroundings,
+                budget_usd=await allowance_of(journal, key),
+            )
+            error = "the judge ran out of time" if report.timed_out else report.error
+            return Answer(text=report.text, usage=report.usage, error=error, fault=report.fault)
 
-    async def _run(self, question: Question) -> Answer:
-        report = await answer_prompt(self.spec, self._models, question.prompt(), timeout=TIMEOUT_SECONDS)
-        error = "the judge ran out of time" if report.timed_out else report.error
-        return Answer(text=report.text, usage=report.usage, error=error, fault=report.fault)
+        return await paid_call(journal, key, Answer, run, lambda answer: answer.usage)

@@ -1,6 +1,7 @@
 """From a spec or a callable to a judge."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from tiltyard.config.plugins import installed, load_plugin
 from tiltyard.errors import UsageError
@@ -10,9 +11,16 @@ from tiltyard.models.families import model_family
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import WorkerSpec
 
+if TYPE_CHECKING:
+    from tiltyard.workers.answering import Surroundings
+
 
 def load_judge(
-    judge: str | JudgeFunction | Judge, models: ModelSettings | None = None, *, threaded: bool = False
+    judge: str | JudgeFunction | Judge,
+    models: ModelSettings | None = None,
+    *,
+    threaded: bool = False,
+    surroundings: "Surroundings | None" = None,
 ) -> Judge:
     """Refuses a malformed spec. Whether the judge can run on this machine is for its `check()` to say."""
     if isinstance(judge, Judge):
@@ -28,6 +36,8 @@ def load_judge(
             "For example `claude:haiku`, `api:openai:gpt-5-mini` or `cmd:./judge.py`.",
         )
     loaded: Judge = load_plugin("judge", scheme)(judge, models or ModelSettings())
+    if surroundings and hasattr(loaded, "surroundings"):
+        loaded.surroundings = surroundings
     return loaded
 
 

@@ -39,7 +39,6 @@ class TrialOptions(ContractOptions):
     policy: Path | None = None
     repeats: int | None = None
     executor: str | None = None
-    trust: bool = False
 
 
 @dataclass(frozen=True)

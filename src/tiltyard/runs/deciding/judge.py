@@ -19,6 +19,7 @@ from tiltyard.records.judging import Approval, Ranked
 from tiltyard.records.panels import Reading
 from tiltyard.records.runs import Decision
 from tiltyard.runs.entries import Reply
+from tiltyard.runs.planning.judge import surroundings_of
 from tiltyard.runs.session import Session
 
 
@@ -26,7 +27,9 @@ class RunJudge:
     def __init__(self, session: Session, spec: str) -> None:
         run, plan = session.run, session.run.plan
         self._session, self._settings = session, plan.judge
-        self.judge = load_judge(spec, plan.models)
+        self.judge = load_judge(
+            spec, plan.models, surroundings=surroundings_of(plan.contract, plan.judge.env)
+        )
         if isinstance(self.judge, CommandJudge) and Path(run.started.repo).is_dir():
             self.judge.folder = Path(run.started.repo)
         self.rubric = plan.rubric or default_rubric("patch" if plan.contract.base else "text")

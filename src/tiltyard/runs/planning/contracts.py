@@ -15,6 +15,7 @@ from tiltyard.records.contract import Contract, Gate, HiddenFile, Rules, Sandbox
 from tiltyard.records.proof import LEVELS, Level
 from tiltyard.runs.planning.options import ContractOptions
 from tiltyard.runs.planning.packages import folder_for, from_the_root
+from tiltyard.workers.agents.repository_hooks import trusted_hooks
 from tiltyard.workspace.patterns import check_patterns, generated_files, matches
 from tiltyard.workspace.sandbox import choose_backend
 from tiltyard.workspace.snapshot import ignored_paths
@@ -48,8 +49,10 @@ def freeze_contract(
         sandbox=_sandbox(project, settings.sandbox, options, folder),
         secret_names=(
             *settings.models.key_names,
+            *settings.judge.env,
             *(name for one in settings.workers.values() for name in one.env),
         ),
+        trusted_hooks=trusted_hooks(project.root, trust=options.trust) if project.is_repo else {},
         timeout=timeout,
         require=checked_level(options.require) or (settings.referee.require if base else None),
     )

@@ -10,10 +10,14 @@ from tiltyard.config.project import Project, describe_problems
 from tiltyard.config.settings import JudgeSettings, Settings
 from tiltyard.errors import UsageError
 from tiltyard.judging.judges.loading import kinship_warnings, load_judge
+from tiltyard.judging.judges.protocol import Judge
 from tiltyard.judging.rubrics import parse_rubric, read_rubric
+from tiltyard.records.contract import Contract
 from tiltyard.records.judging import Rubric
 from tiltyard.records.workers import WorkerSpec
-from tiltyard.runs.planning.options import RunOptions
+from tiltyard.runs.planning.contracts import freeze_contract
+from tiltyard.runs.planning.options import ContractOptions, RunOptions
+from tiltyard.workers.answering import Surroundings
 
 
 def plan_judge(
@@ -44,12 +48,29 @@ def plan_judge(
         rubric = read_rubric(Path(options.rubric), warnings.append)
     elif judge.rubric:
         rubric = read_rubric(project.root / judge.rubric, warnings.append)
-    if judge.spec:
-        load_judge(judge.spec, settings.models).check()
-        warnings += kinship_warnings(judge.spec, workers)
+    if spec := judge.spec:
+        judge = judge.model_copy(update={"env": _granted(spec, settings, workers)})
+        load_judge(spec, settings.models, surroundings=Surroundings(env=judge.env)).check()
+        warnings += kinship_warnings(spec, workers)
     elif rubric:
         warnings.append("There is a rubric but no judge to apply it. Name one with --judge.")
     return judge, rubric
+
+
+def surroundings_of(contract: Contract, env: tuple[str, ...]) -> Surroundings:
+    return Surroundings(contract.sandbox, env, contract.secret_names)
+
+
+def project_judge(spec: str, project: Project, settings: Settings, *, sandbox: bool = True) -> Judge:
+    """For judging outside a run, on the terms that a run would give."""
+    contract = freeze_contract(project, settings, ContractOptions(sandbox=sandbox), None)
+    return load_judge(spec, settings.models, surroundings=surroundings_of(contract, _granted(spec, settings)))
+
+
+def _granted(spec: str, settings: Settings, workers: Sequence[WorkerSpec] = ()) -> tuple[str, ...]:
+    """What a program needs in order to work, it needs in order to judge."""
+    alike = (one for one in (*settings.workers.values(), *workers) if one.scheme == spec.partition(":")[0])
+    return tuple(dict.fromkeys((*settings.judge.env, *(name for one in alike for name in one.env))))
 
 
 def require_judge(judge: JudgeSettings) -> str:

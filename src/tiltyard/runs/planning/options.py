@@ -28,6 +28,7 @@ class ContractOptions:
     """The least level of proof that admits."""
     timeout: float | None = None
     sandbox: bool = True
+    trust: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,4 +61,3 @@ class RunOptions(ContractOptions):
     bench_require: str = "faster"
     budget: float | None = None
     executor: str | None = None
-    trust: bool = False

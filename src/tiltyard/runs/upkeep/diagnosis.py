@@ -9,7 +9,7 @@ from tiltyard.blocking import run_blocking
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
 from tiltyard.errors import EvidenceError, TiltyardError
-from tiltyard.judging.judges.loading import kinship_warnings, load_judge
+from tiltyard.judging.judges.loading import kinship_warnings
 from tiltyard.ledger.integrity import refuse_if_damaged
 from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Record
@@ -18,8 +18,10 @@ from tiltyard.records.journal import MemoryJournal
 from tiltyard.referee.baseline import caveats
 from tiltyard.runs.loop import refuse_unrunnable
 from tiltyard.runs.planning.contracts import freeze_contract
+from tiltyard.runs.planning.judge import project_judge
 from tiltyard.runs.planning.options import ContractOptions
 from tiltyard.runs.planning.roster import check_workers, resolve_workers
+from tiltyard.workers.agents.repository_hooks import hook_notices
 from tiltyard.workspace.sandbox import Sandbox, confinement_warnings
 from tiltyard.workspace.snapshot import head_commit, take_snapshot
 
@@ -36,7 +38,7 @@ def diagnose(project: Project, ledger_url: str | None, *, trust: bool) -> Iterat
     yield _examine("ledger", "sound", lambda: _check_ledger(project, ledger_url))
     yield (loading := _examine("settings", str(project.config_path), lambda: project.settings(trust=trust)))
     if loading.state == "ok":
-        yield from _diagnose_settings(project, project.settings(trust=trust))
+        yield from _diagnose_settings(project, project.settings(trust=trust), trust)
 
 
 def _diagnose_sandbox(project: Project) -> Finding:
@@ -58,7 +60,7 @@ def _check_ledger(project: Project, url: str | None) -> list[str]:
         return [] if refuse_if_damaged(ledger) else ["It is too large to check here. Run `tiltyard verify`."]
 
 
-def _diagnose_settings(project: Project, settings: Settings) -> Iterator[Finding]:
+def _diagnose_settings(project: Project, settings: Settings, trust: bool) -> Iterator[Finding]:
     workers, judge = list(settings.workers.values()), settings.judge.spec
     if not workers:
         yield _examine("workers", "", lambda: resolve_workers((), settings))
@@ -66,6 +68,8 @@ def _diagnose_settings(project: Project, settings: Settings) -> Iterator[Finding
         yield _examine(
             f"worker {worker.name}", worker.spec, partial(check_workers, [worker], settings.models)
         )
+    if notices := hook_notices(project.root, {worker.scheme for worker in workers}, trust=trust):
+        yield Finding(part="hooks", state="warning", detail=" ".join(notices))
     gates = "; ".join(gate.command for gate in settings.referee.gates)
     yield _examine(
         "gates",
@@ -75,7 +79,7 @@ def _diagnose_settings(project: Project, settings: Settings) -> Iterator[Finding
     if judge:
 
         def check_judge() -> list[str]:
-            load_judge(judge, settings.models).check()
+            project_judge(judge, project, settings).check()
             return kinship_warnings(judge, workers)
 
         yield _examine("judge", judge, check_judge)

@@ -1,20 +1,20 @@
 """What an agent program signs in with. Under confinement it gets this, and no other program's."""
 
-import json
 import os
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tiltyard.models.families import model_family
-from tiltyard.workers.agents.output import Json
+from tiltyard.workers.agents.clouds import cloud_of, hosts_in
+from tiltyard.workers.agents.key_helpers import KeyHelper
+from tiltyard.workers.agents.logins import SavedLogin
 from tiltyard.workers.command import own_variables
 from tiltyard.workspace.environment import clean_environment
 
 _STATUS_SECONDS = 30
-_AWS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK")
 _GOOGLE = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY")
 _FAMILY_VENDORS = {"claude": "anthropic", "gpt": "openai", "gemini": "google", "deepseek": "deepseek"}
 VENDOR_KEYS = {
@@ -25,6 +25,16 @@ VENDOR_KEYS = {
     "openrouter": ("OPENROUTER_API_KEY",),
     "deepseek": ("DEEPSEEK_API_KEY",),
 }
+_VENDOR_HOSTS = {
+    "anthropic": ("api.anthropic.com",),
+    "openai": ("api.openai.com",),
+    "google": ("generativelanguage.googleapis.com",),
+    "gemini": ("generativelanguage.googleapis.com",),
+    "openrouter": ("openrouter.ai",),
+    "deepseek": ("api.deepseek.com",),
+    "github-copilot": ("*.githubcopilot.com", "api.github.com"),
+    "opencode": ("opencode.ai",),
+}
 
 
 @dataclass(frozen=True)
@@ -33,12 +43,26 @@ class Access:
     """A login or a key was found."""
     keys: Mapping[str, str] = field(default_factory=dict)
     logins: tuple[Path, ...] = ()
-    """Writable, since programs renew their tokens."""
+    """Writable, for a program that renews a token in place, and may do so any number of times."""
     settings: tuple[Path, ...] = ()
     """Read-only: a hook written here would later run unconfined."""
     subscription: bool = False
     stray_key: str | None = None
     """The variable that will be billed although there is a subscription."""
+    lent_login: SavedLogin | None = None
+    key_helper: KeyHelper | None = None
+    hosts: tuple[str, ...] = ()
+    """Those of its provider and its sign-in."""
+
+    def through(self, cloud_name: str, env: Mapping[str, str] = os.environ) -> "Access":
+        """With what it takes to sign in to that cloud, if it is one."""
+        cloud = cloud_of(cloud_name, env)
+        return replace(
+            self,
+            keys={**self.keys, **own_variables(cloud.keys)},
+            settings=(*self.settings, *cloud.files),
+            hosts=(*self.hosts, *cloud.hosts),
+        )
 
 
 def vendor_of(model: str) -> str | None:
@@ -53,8 +77,13 @@ def vendor_of(model: str) -> str | None:
 def vendor_keys(vendor: str | None) -> dict[str, str]:
     if vendor is None:
         return {}
-    usual = _AWS if "bedrock" in vendor else (f"{vendor.upper().replace('-', '_')}_API_KEY",)
-    return keys_set(*VENDOR_KEYS.get(vendor, usual))
+    return keys_set(*VENDOR_KEYS.get(vendor, (f"{vendor.upper().replace('-', '_')}_API_KEY",)))
+
+
+def vendor_hosts(vendor: str | None) -> tuple[str, ...]:
+    prefix = (vendor or "").removesuffix("_chat").upper()
+    urls = keys_set(f"{prefix}_BASE_URL", f"{prefix}_API_BASE", f"AIDER_{prefix}_API_BASE")
+    return hosts_in(urls.values()) or _VENDOR_HOSTS.get(vendor or "", ())
 
 
 def keys_set(*names: str) -> dict[str, str]:
@@ -64,21 +93,6 @@ def keys_set(*names: str) -> dict[str, str]:
 def folder_in(variable: str, default: str) -> Path:
     """The folder that a variable names, or else one under HOME."""
     return Path(os.environ.get(variable) or Path.home() / default).absolute()
-
-
-def text_of(path: Path) -> str:
-    """Another program's files are its own business: one that cannot be read is taken as empty."""
-    try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:
-        return ""
-
-
-def json_of(path: Path) -> Json:
-    try:
-        return Json(json.loads(text_of(path)))
-    except ValueError:
-        return Json(None)
 
 
 def says(command: list[str], phrase: str) -> bool:

@@ -8,8 +8,11 @@ from tiltyard.models.faults import classify_fault
 from tiltyard.models.prices import cost_of, own_price
 from tiltyard.records.usage import Usage, total_usage
 from tiltyard.records.workers import ProviderFault, WorkerReport
-from tiltyard.workers.agents.access import VENDOR_KEYS, Access, keys_set, text_of, vendor_keys, vendor_of
+from tiltyard.workers.agents.access import VENDOR_KEYS, Access, keys_set, vendor_hosts, vendor_keys, vendor_of
 from tiltyard.workers.agents.base import AgentWorker
+from tiltyard.workers.agents.clouds import hosts_in
+from tiltyard.workers.agents.output import settings_of, text_of
+from tiltyard.workers.agents.references import is_file, path_from, texts_under
 from tiltyard.workers.editing.files import INSTRUCTION_FILES
 from tiltyard.workers.protocol import Assignment
 from tiltyard.workspace.process import ProcessResult
@@ -21,6 +24,7 @@ _QUIET = """
 """
 _KEY_FILES = (".aider.conf.yml", ".aider/oauth-keys.env")
 _MODEL_FILES = (".aider.model.settings.yml", ".aider.model.metadata.json")
+_FILE_KEY = re.compile(r"^(read|env-file|model-\w+-file)$")
 _TRANSCRIPT = "aider-transcript.txt"
 _TOKENS = re.compile(r"^Tokens: (.+ received)\.(?:\s+Cost: \$[\d.]+ message, \$([\d.]+) session)?", re.M)
 _FAILURE = re.compile(r"^litellm\.(\w+Error|Timeout): .*", re.M)
@@ -39,16 +43,18 @@ class Aider(AgentWorker):
 
     def access(self) -> Access:
         key_files = [Path.home() / name for name in _KEY_FILES]
-        configured = re.search(r"^model:\s*['\"]?([^\s'\"]+)", text_of(key_files[0]), re.MULTILINE)
-        model = self.model or os.environ.get("AIDER_MODEL") or (configured[1] if configured else "")
+        config = settings_of(key_files[0])
+        named = [path_from(Path.home(), file) for file in texts_under(config, _FILE_KEY)]
+        model = self.model or os.environ.get("AIDER_MODEL") or config["model"].text
         vendor = vendor_of(model)
         keys = vendor_keys(vendor) | keys_set(f"AIDER_{vendor}_API_KEY".upper())
         needs_none = bool(model) and vendor not in VENDOR_KEYS
         return Access(
             signed_in=bool(keys) or needs_none or any("key" in text_of(path).lower() for path in key_files),
             keys=keys,
-            settings=(*key_files, *(Path.home() / name for name in _MODEL_FILES)),
-        )
+            settings=(*key_files, *(Path.home() / name for name in _MODEL_FILES), *filter(is_file, named)),
+            hosts=(*vendor_hosts(vendor), *hosts_in([config["openai-api-base"].text])),
+        ).through(vendor or "")
 
     def arguments(self, assignment: Assignment) -> list[str]:
         common = [

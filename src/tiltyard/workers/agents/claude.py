@@ -1,48 +1,90 @@
 """`claude[:MODEL]`: Claude Code."""
 
+import itertools
+import json
+import math
 import os
+import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tiltyard.models.faults import classify_fault
-from tiltyard.models.prices import cost_at, own_price
+from tiltyard.models.families import is_same_model
+from tiltyard.models.faults import classify_fault, tidy_message
+from tiltyard.models.prices import cost_of_answer, own_price
 from tiltyard.records.usage import Usage, total_usage
 from tiltyard.records.workers import ProviderFault, WorkerReport
-from tiltyard.workers.agents.access import Access, folder_in, json_of, keys_set, says, vendor_keys
-from tiltyard.workers.agents.base import AgentWorker
-from tiltyard.workers.agents.output import Json, last, objects_in, of_type
+from tiltyard.workers.agents.access import Access, folder_in, keys_set, says
+from tiltyard.workers.agents.base import AgentWorker, Overrides, ProgramStart
+from tiltyard.workers.agents.clouds import files_in, hosts_in
+from tiltyard.workers.agents.key_helpers import KeyHelper
+from tiltyard.workers.agents.logins import SavedLogin
+from tiltyard.workers.agents.output import Json, json_of, last, objects_in, of_type, parse_json
+from tiltyard.workers.agents.references import imported_by, scripts_run_by
 from tiltyard.workers.protocol import Assignment
+from tiltyard.workspace.environment import CERTIFICATE_VARIABLES
 from tiltyard.workspace.process import ProcessResult
 
-_SETTINGS = ("settings.json", "CLAUDE.md", "agents", "commands", "rules", "skills")
-_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_SETTINGS = (
+    *("settings.json", "remote-settings.json", "policy-limits.json", "CLAUDE.md", "agents", "commands"),
+    *("hooks", "output-styles", "plugins", "rules", "scripts", "skills"),
+)
+_POLICY_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+_CLOUDS = ("BEDROCK", "MANTLE", "ANTHROPIC_AWS", "VERTEX", "ANTHROPIC_GOOGLE_CLOUD", "FOUNDRY")
+_BILLED_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
+_CLIENT_FILES = ("CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY")
+# These only look like secrets, or are needed to get through to the provider.
+_CONNECTION = (
+    *(f"CLAUDE_CODE_SKIP_{cloud}_AUTH" for cloud in _CLOUDS),
+    *("ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_CLIENT_KEY", "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"),
+    "CLAUDE_CODE_API_KEY_HELPER_TTL_MS",
+)
+_LOGIN_FOLDER = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
+# It asks no model. Commands that do not need the token may end in the middle of renewing it, or not begin.
+_RENEWAL = ("claude", "--print", "--safe-mode", "--no-session-persistence", "/usage")
+_BUDGET_FLAG = "--max-budget-usd"
+_BLOCKING_HOOKS = ("PreToolUse", "UserPromptSubmit")
+_BLOCKING_EXIT_CODE = 2
 
 
 class Claude(AgentWorker):
     program = "claude"
     how_to_install = "npm install -g @anthropic-ai/claude-code"
     how_to_sign_in = "Run `claude auth login`, or set $ANTHROPIC_API_KEY."
+    instruction_file = "CLAUDE.md"
 
     def access(self) -> Access:
         home = folder_in("CLAUDE_CONFIG_DIR", ".claude")
         state = (home if os.environ.get("CLAUDE_CONFIG_DIR") else Path.home()) / ".claude.json"
-        login, account = home / ".credentials.json", json_of(state)
-        billed, token = (
-            keys_set("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"),
-            keys_set("CLAUDE_CODE_OAUTH_TOKEN"),
-        )
-        cloud = keys_set(*_CLOUDS)
+        login, account = Path(os.environ.get(_LOGIN_FOLDER) or home) / ".credentials.json", json_of(state)
+        layers = _settings_in_order(home)
+        env = {
+            **os.environ,
+            **{name: value.text for one in layers for name, value in one["env"].members.items()},
+        }
+        clouds = [
+            name for name in _CLOUDS if env.get(f"CLAUDE_CODE_USE_{name}", "") not in ("", "0", "false")
+        ]
+        billed, token = keys_set(*_BILLED_KEYS), keys_set("CLAUDE_CODE_OAUTH_TOKEN")
+        helper = last([one["apiKeyHelper"] for one in layers if one["apiKeyHelper"].text]).text
+        has_key = bool(billed or helper or any(map(env.get, _BILLED_KEYS)))
+        saved = json_of(login)["claudeAiOauth"]
         # On macOS the login is in the keychain, and only the account is on disk.
         has_account = account["oauthAccount"] and not account["primaryApiKey"]
-        subscribed = bool(token or json_of(login)["claudeAiOauth"] or has_account) and not cloud
-        cloud_keys = vendor_keys("bedrock") if "CLAUDE_CODE_USE_BEDROCK" in cloud else {}
-        return Access(
-            signed_in=bool(subscribed or billed or cloud or account["primaryApiKey"]),
-            keys=billed | token | cloud_keys | keys_set("ANTHROPIC_CUSTOM_HEADERS"),
-            logins=(login,),
-            settings=(state, *(home / name for name in _SETTINGS)),
-            subscription=subscribed and not billed,
+        subscribed = bool(token or saved or has_account) and not clouds
+        # It renews a login that it finds even when something else is paying.
+        is_lent = saved["refreshToken"] or (has_account and not login.exists())
+        is_used = subscribed and not (has_key or token)
+        access = Access(
+            signed_in=bool(subscribed or has_key or clouds or account["primaryApiKey"]),
+            keys=billed | token | keys_set(*_CONNECTION),
+            settings=(state, *([] if is_lent else [login]), *_files_in_use(home, layers, env)),
+            subscription=subscribed and not has_key,
             stray_key=next(iter(billed), None) if subscribed else None,
+            lent_login=_saved_login(login, is_used=is_used) if is_lent else None,
+            key_helper=_key_helper(helper, env) if helper and not clouds else None,
+            hosts=_hosts(env, is_direct=not clouds, subscribed=subscribed),
         )
+        return access.through(clouds[0], env) if clouds else access
 
     def confirms_signed_out(self) -> bool:
         return says([self.program, "auth", "status"], '"loggedIn": false')
@@ -50,7 +92,7 @@ class Claude(AgentWorker):
     def arguments(self, assignment: Assignment) -> list[str]:
         edits = ["--permission-mode", "acceptEdits", "--allowedTools", "Bash"]
         return [
-            *("--print", "--output-format", "stream-json", "--verbose"),
+            *("--print", "--output-format", "stream-json", "--verbose", "--include-hook-events"),
             *(edits if assignment.product == "patch" else ["--tools", ""]),
             *(["--max-turns", str(self.spec.max_turns)] if self.spec.max_turns else []),
             *("--no-session-persistence", "--strict-mcp-config"),
@@ -60,24 +102,85 @@ class Claude(AgentWorker):
         # Left alone, it retries a wrong key for three minutes.
         return {"DISABLE_AUTOUPDATER": "1", "CLAUDE_CODE_MAX_RETRIES": "4"}
 
+    def overrides(self, start: ProgramStart) -> Overrides:
+        settings: dict[str, object] = {} if start.has_hooks else {"disableAllHooks": True}
+        if start.key_file:
+            settings["apiKeyHelper"] = shlex.join(["cat", str(start.key_file)])
+        arguments = []
+        if settings:
+            arguments += ["--settings", json.dumps(self._given_settings(start).updated(**settings))]
+        if budget := self._budget(start.assignment):
+            arguments += [_BUDGET_FLAG, f"{budget:.6f}"]
+        is_lent = start.login and start.login.content
+        return Overrides(tuple(arguments), {_LOGIN_FOLDER: str(start.folder)} if is_lent else {})
+
+    def hook_refusals(self, result: ProcessResult) -> Iterator[str]:
+        for hook in _failed_hooks(objects_in(result.stdout)):
+            if hook["hook_event"].text in _BLOCKING_HOOKS and hook["exit_code"].count == _BLOCKING_EXIT_CODE:
+                yield hook["output"].text
+
     def read(self, result: ProcessResult, assignment: Assignment) -> WorkerReport:
         events = objects_in(result.stdout)
-        replies = {event["message"]["id"].text for event in of_type(events, "assistant")}
+        messages = [event["message"] for event in of_type(events, "assistant")]
+        # It words its own errors as messages too.
+        replies = {
+            one["id"].text: one["model"].text for one in messages if one["model"].text != "<synthetic>"
+        }
+        report = WorkerReport(
+            answered_by=tuple(filter(None, dict.fromkeys(replies.values()))), warnings=_hook_warnings(events)
+        )
         if not (summary := last(of_type(events, "result"))):
-            return WorkerReport(usage=Usage(calls=len(replies)), fault=_fault_being_retried(last(events)))
-        usage = self._usage(summary, len(replies))
+            cut_off = {"usage": Usage(calls=len(replies)), "fault": _fault_being_retried(last(events))}
+            return report.model_copy(update=cut_off)
+        asked = last([event for event in events if event["subtype"].text == "init"])["model"].text
+        usage = self._usage(summary, len(replies), asked, report.answered_by)
+        return report.model_copy(update={"usage": usage, **self._ending(summary, report, assignment)})
+
+    def _ending(self, summary: Json, report: WorkerReport, assignment: Assignment) -> dict[str, object]:
+        if summary["prompt_ending"]["kind"].text == "blocked_by_hook":
+            return {"fault": ProviderFault(kind="machine", message=tidy_message(summary["result"].text))}
         if not summary["is_error"]:
             refused = sorted({denial["tool_name"].text for denial in summary["permission_denials"].elements})
             warnings = [f"claude's settings refused it these tools: {', '.join(refused)}."] if refused else []
-            return WorkerReport(text=summary["result"].text, usage=usage, warnings=tuple(warnings))
+            return {"text": summary["result"].text, "warnings": (*report.warnings, *warnings)}
+        if summary["subtype"].text == "error_max_budget_usd" and self._budget(assignment):
+            return {"fault": ProviderFault(kind="budget", message="was stopped when the budget ran out")}
         said = summary["result"].text or "; ".join(error.text for error in summary["errors"].elements)
         # A provider's failure has the subtype "success"; the program's own limits have others.
         if summary["subtype"].text == "success" or summary["terminal_reason"].text == "api_error":
-            return WorkerReport(usage=usage, fault=classify_fault(said, summary["api_error_status"].status))
-        return WorkerReport(usage=usage, error=f"stopped: {said or summary['subtype'].text}")
+            return {"fault": classify_fault(said, summary["api_error_status"].status)}
+        return {"error": f"stopped: {said or summary['subtype'].text}"}
 
-    def _usage(self, summary: Json, replies: int) -> Usage:
-        by_model = [self._model_usage(name, used) for name, used in summary["modelUsage"].members.items()]
+    def _given(self, flag: str) -> str:
+        """Its value among the worker's own arguments."""
+        words = [
+            part for word in self.spec.args for part in (word.split("=", 1) if word[:2] == "--" else [word])
+        ]
+        return dict(itertools.pairwise(words)).get(flag, "")
+
+    def _given_settings(self, start: ProgramStart) -> Json:
+        """Of two `--settings`, only the last would count."""
+        given = self._given("--settings").strip()
+        return parse_json(given) if given[:1] in ("{", "") else json_of(start.assignment.folder / given)
+
+    def _budget(self, assignment: Assignment) -> float | None:
+        """None where its own `args` are stricter, or it would count in other prices than the user's."""
+        own = parse_json(self._given(_BUDGET_FLAG)).number or math.inf
+        budget = assignment.budget_usd
+        if budget is None or budget >= own or own_price(self.model, self.models, "anthropic"):
+            return None
+        # It refuses a limit of 0.
+        return max(budget, 1e-6)
+
+    def _usage(self, summary: Json, replies: int, asked: str, answered_by: tuple[str, ...]) -> Usage:
+        billed = summary["modelUsage"].members
+        # It files tokens under the model that it asked for, whichever a gateway gave it.
+        unbilled = [name for name in answered_by if not any(is_same_model(name, one) for one in billed)]
+        as_asked = [name for name in answered_by if is_same_model(name, asked)]
+        by_model = [
+            self._model_usage(name, used, [*as_asked[:1], *unbilled] if name == asked else [])
+            for name, used in billed.items()
+        ]
         tokens, turns = summary["usage"], summary["num_turns"].count
         overall = Usage(
             input_tokens=tokens["input_tokens"].count,
@@ -91,17 +194,83 @@ class Claude(AgentWorker):
             update={"calls": replies or turns, "turns": turns}
         )
 
-    def _model_usage(self, name: str, used: Json) -> Usage:
+    def _model_usage(self, asked: str, used: Json, answered_by: list[str]) -> Usage:
+        answered = answered_by[0] if answered_by else asked
         usage = Usage(
             input_tokens=used["inputTokens"].count,
             output_tokens=used["outputTokens"].count,
             cache_read_tokens=used["cacheReadInputTokens"].count,
             cache_write_tokens=used["cacheCreationInputTokens"].count,
+            cost_usd=used["costUSD"].number if is_same_model(asked, answered) else None,
         )
-        price = own_price(name, self.models, "anthropic")
-        return usage.model_copy(
-            update={"cost_usd": cost_at(price, usage) if price else used["costUSD"].number}
-        )
+        # Nothing tells how several models shared these tokens.
+        cost = None if answered_by[1:] else cost_of_answer(usage, asked, answered, self.models, "anthropic")
+        return usage.model_copy(update={"cost_usd": cost})
+
+
+def _settings_in_order(home: Path) -> list[Json]:
+    """The user's, then the organisation's, which win."""
+    policies = (
+        path for folder in _POLICY_FOLDERS for path in sorted(folder.glob("managed-settings*/*.json"))
+    )
+    paths = (
+        home / "settings.json",
+        *(folder / "managed-settings.json" for folder in _POLICY_FOLDERS),
+        *policies,
+    )
+    return [json_of(path) for path in (*paths, home / "remote-settings.json")]
+
+
+def _files_in_use(home: Path, layers: list[Json], env: Mapping[str, str]) -> Iterator[Path]:
+    yield from (*(home / name for name in _SETTINGS), *_POLICY_FOLDERS)
+    yield from scripts_run_by(*layers)
+    yield from imported_by(*(folder / "CLAUDE.md" for folder in (home, *_POLICY_FOLDERS)))
+    yield from files_in(env, *_CLIENT_FILES, *CERTIFICATE_VARIABLES)
+
+
+def _hosts(env: Mapping[str, str], *, is_direct: bool, subscribed: bool) -> tuple[str, ...]:
+    urls = (url for name, url in env.items() if name.startswith("ANTHROPIC_") and name.endswith("BASE_URL"))
+    needs_anthropic = subscribed or (is_direct and not env.get("ANTHROPIC_BASE_URL"))
+    return (
+        *hosts_in(urls),
+        *(["api.anthropic.com"] if needs_anthropic else []),
+        *(["platform.claude.com"] if subscribed else []),
+    )
+
+
+def _saved_login(path: Path, *, is_used: bool) -> SavedLogin:
+    def expiry(saved: Json) -> float | None:
+        milliseconds = saved["claudeAiOauth"]["expiresAt"].number
+        return None if milliseconds is None else milliseconds / 1000
+
+    # It renews within five minutes of the end, under a lock that the user's own sessions respect.
+    return SavedLogin(
+        path,
+        expiry,
+        lendable=lambda saved: {"claudeAiOauth": saved["claudeAiOauth"].updated(refreshToken="")},
+        renewal=_RENEWAL if is_used else (),
+        early_seconds=240,
+    )
+
+
+def _key_helper(command: str, env: Mapping[str, str]) -> KeyHelper:
+    return KeyHelper(
+        command, Path.home(), parse_json(env.get("CLAUDE_CODE_API_KEY_HELPER_TTL_MS", "")).number
+    )
+
+
+def _failed_hooks(events: list[Json]) -> list[Json]:
+    return [one for one in events if one["subtype"].text == "hook_response" and one["exit_code"].count]
+
+
+def _hook_warnings(events: list[Json]) -> tuple[str, ...]:
+    """One for each sort of hook that failed. The exit code that blocks is no failure."""
+    failures = {
+        hook["hook_event"].text: tidy_message(hook["output"].text)
+        for hook in _failed_hooks(events)
+        if hook["exit_code"].count != _BLOCKING_EXIT_CODE or hook["hook_event"].text not in _BLOCKING_HOOKS
+    }
+    return tuple(f"claude's {event} hook reported: {said}" for event, said in failures.items())
 
 
 def _fault_being_retried(event: Json) -> ProviderFault | None:

@@ -1,20 +1,35 @@
 """`gemini[:MODEL]`: Google's Gemini CLI."""
 
 import json
+import os
 import re
+import shutil
+import sys
+from pathlib import Path
 
-from tiltyard.models.faults import classify_fault
+from tiltyard.models.faults import classify_fault, tidy_message
 from tiltyard.models.prices import priced
 from tiltyard.records.usage import Usage, total_usage
 from tiltyard.records.workers import ProviderFault, WorkerReport
-from tiltyard.workers.agents.access import Access, folder_in, json_of, keys_set
-from tiltyard.workers.agents.base import AgentWorker
-from tiltyard.workers.agents.output import Json, last, objects_in
+from tiltyard.workers.agents.access import Access, folder_in, keys_set, vendor_hosts
+from tiltyard.workers.agents.base import AgentWorker, Overrides, ProgramStart
+from tiltyard.workers.agents.clouds import hosts_in
+from tiltyard.workers.agents.output import Json, json_of, last, layered, objects_in, text_of
+from tiltyard.workers.agents.references import imported_by, scripts_run_by
 from tiltyard.workers.protocol import Assignment
 from tiltyard.workspace.process import ProcessResult
+from tiltyard.workspace.sandbox import Mount
 
-_SETTINGS = ("settings.json", "GEMINI.md", ".env", "google_accounts.json", "policies", "skills")
+_SETTINGS = (
+    *("settings.json", "GEMINI.md", ".env", "google_accounts.json", "agents", "commands", "extensions"),
+    *("hooks", "policies", "skills"),
+)
 _LOGINS = ("oauth_creds.json", "gemini-credentials.json")
+_POLICY_FOLDER = Path(
+    "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
+)
+_BY_LOGIN, _BY_KEY, _BY_VERTEX = "oauth-personal", "gemini-api-key", "vertex-ai"
+_LOGIN_HOSTS = ("cloudcode-pa.googleapis.com", "oauth2.googleapis.com", "www.googleapis.com")
 _OWN_FAILURES = ("FatalTurnLimitedError", "FatalToolExecutionError")
 # It never says that a retry worked, so only a long row of them shows that the provider is down.
 _LATE_RETRY = re.compile(r"(?:[3-9]|\d\d) failed")
@@ -23,48 +38,88 @@ _LATE_RETRY = re.compile(r"(?:[3-9]|\d\d) failed")
 class Gemini(AgentWorker):
     program = "gemini"
     how_to_install = "npm install -g @google/gemini-cli"
-    how_to_sign_in = "Run `gemini` once and sign in, or set $GEMINI_API_KEY."
+    how_to_sign_in = "Set $GEMINI_API_KEY. With a Code Assist licence, run `gemini` once and sign in."
+    instruction_file = "GEMINI.md"
 
     def access(self) -> Access:
-        home = folder_in("GEMINI_CLI_HOME", "") / ".gemini"
-        method = json_of(home / "settings.json")["security"]["auth"]["selectedType"].text
+        home, method = _home(), _method()
         logins = tuple(home / name for name in _LOGINS)
-        keys = {} if method == "oauth-personal" else keys_set("GEMINI_API_KEY", "GOOGLE_API_KEY")
-        has_login = logins[0].exists()
-        elsewhere = keys_set("GOOGLE_GENAI_USE_VERTEXAI") or (home / ".env").exists()
-        return Access(
-            signed_in=bool(method or keys or has_login or elsewhere),
-            keys=keys | keys_set("GEMINI_CLI_CUSTOM_HEADERS"),
-            logins=logins,
-            settings=tuple(home / name for name in _SETTINGS),
-            subscription=method == "oauth-personal" or (has_login and not (method or keys or elsewhere)),
-            stray_key=next(iter(keys), None) if has_login else None,
+        keys = {} if method == _BY_LOGIN else keys_set("GEMINI_API_KEY", "GOOGLE_API_KEY")
+        urls = keys_set("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "CODE_ASSIST_ENDPOINT")
+        named = (
+            *scripts_run_by(_settings()),
+            *imported_by(home / "GEMINI.md"),
+            Path.home() / ".agents/skills",
         )
+        return Access(
+            signed_in=bool(method or keys or (home / ".env").exists()) and not _depends_on_retired_login(),
+            keys=keys | keys_set("GEMINI_CLI_CUSTOM_HEADERS", "GEMINI_API_KEY_AUTH_MECHANISM"),
+            logins=logins,
+            settings=(*(home / name for name in _SETTINGS), *_system_files(), *named),
+            subscription=method == _BY_LOGIN,
+            stray_key=next(iter(keys), None) if logins[0].exists() and not _is_login_retired() else None,
+            hosts=(
+                *hosts_in(urls.values()),
+                *(_LOGIN_HOSTS if method == _BY_LOGIN else vendor_hosts("google")),
+            ),
+        ).through("vertex" if method in (_BY_VERTEX, "compute-default-credentials") else "")
+
+    def check(self) -> list[str]:
+        warnings = super().check()
+        if _depends_on_retired_login():
+            warnings.append(
+                f"Worker {self.spec.name} signs in to `gemini` with a personal Google account, which it no "
+                "longer serves. Set $GEMINI_API_KEY, or $GOOGLE_CLOUD_PROJECT for a Code Assist licence."
+            )
+        return warnings
+
+    def confirms_signed_out(self) -> bool:
+        """Only Google can tell for certain that a login is no longer served."""
+        return not _depends_on_retired_login()
 
     def arguments(self, assignment: Assignment) -> list[str]:
         # No milder mode offers a shell to run tests in.
         approval = "yolo" if assignment.product == "patch" else "default"
         return ["--skip-trust", "--approval-mode", approval, "--output-format", "json"]
 
-    def defaults(self, assignment: Assignment) -> dict[str, str]:
-        """Given a base URL, it uses its key only once settings have chosen that way to sign in."""
-        if not {"GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"} <= {*self.access().keys, *assignment.env}:
-            return {}
-        settings = assignment.scratch / "gemini-defaults.json"
-        settings.write_text(json.dumps({"security": {"auth": {"selectedType": "gemini-api-key"}}}))
-        return {"GEMINI_CLI_SYSTEM_DEFAULTS_PATH": str(settings)}
+    def overrides(self, start: ProgramStart) -> Overrides:
+        # Given a base URL, or a login, it uses its key only when told to.
+        variables = {"GEMINI_CLI_AUTH_OVERRIDE": _BY_KEY} if _method() == _BY_KEY else {}
+        if not start.assignment.sandbox.enabled:
+            return Overrides(variables=variables)
+        # It skips an organisation's files unless root owns them, and in a sandbox root seems to own nothing.
+        arguments, mounts = [], []
+        if (policies := _POLICY_FOLDER / "policies").is_dir():
+            copy = shutil.copytree(policies, start.folder / "policies", dirs_exist_ok=True)
+            arguments += ["--admin-policy", str(copy)]
+        if any(map(os.path.exists, _system_files())) or not start.has_hooks:
+            hooks = Json(None if start.has_hooks else {"hooksConfig": {"enabled": False}})
+            (start.folder / "settings.json").write_text(json.dumps(_settings(hooks).updated()))
+            mounts.append(Mount(start.folder / "settings.json", _home() / "settings.json"))
+        return Overrides(tuple(arguments), variables, tuple(mounts))
+
+    def hook_refusals(self, result: ProcessResult) -> list[str]:
+        warnings = (warning.text for warning in last(objects_in(result.stdout))["warnings"].elements)
+        return re.findall(r"(?:Tool|Agent) execution blocked: (.*)", "\n".join([result.stderr, *warnings]))
 
     def read(self, result: ProcessResult, assignment: Assignment) -> WorkerReport:
         summary = last(objects_in(result.stdout))
-        by_model = [self._usage(name, used) for name, used in summary["stats"]["models"].members.items()]
-        report = WorkerReport(text=summary["response"].text, usage=total_usage(by_model or [Usage()]))
+        by_model = {
+            name: self._usage(name, used) for name, used in summary["stats"]["models"].members.items()
+        }
+        report = WorkerReport(
+            text=summary["response"].text,
+            # With no model among its figures it asked none. With no figures, nobody knows.
+            usage=total_usage(by_model.values()) if summary["stats"] else Usage(),
+            answered_by=tuple(name for name, usage in by_model.items() if usage.turns),
+        )
         error = summary["error"] or (Json(None) if result.ok else last(objects_in(result.stderr))["error"])
         if error["type"].text in _OWN_FAILURES:
             return report.model_copy(update={"error": f"stopped: {error['message'].text}"})
         if error:
             fault = classify_fault(error["message"].text, error["code"].status)
             return report.model_copy(update={"fault": fault})
-        return report.model_copy(update={"fault": _fault_being_retried(result)})
+        return report.model_copy(update={"fault": _refused_login(result) or _fault_being_retried(result)})
 
     def _usage(self, model: str, used: Json) -> Usage:
         tokens, calls = used["tokens"], used["api"]["totalRequests"].count
@@ -76,6 +131,58 @@ class Gemini(AgentWorker):
             cache_read_tokens=tokens["cached"].count,
         )
         return priced(usage, model, self.models, "google")
+
+
+def _home() -> Path:
+    return folder_in("GEMINI_CLI_HOME", "") / ".gemini"
+
+
+def _system_files() -> tuple[Path, Path]:
+    """An organisation's defaults, and its settings."""
+    policy = Path(os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or _POLICY_FOLDER / "settings.json")
+    defaults = os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or policy.with_name("system-defaults.json")
+    return Path(defaults).absolute(), policy.absolute()
+
+
+def _settings(*over_the_users: Json) -> Json:
+    defaults, policy = map(json_of, _system_files())
+    layers = (defaults, json_of(_home() / "settings.json"), *over_the_users, policy)
+    return layered(*layers, joining=("hooks", "exclude", "excluded", "disabled"))
+
+
+def _method() -> str:
+    """How it is to sign in: as its settings say, unless that is a retired login and there is a key."""
+    auth, has_key = _settings()["security"]["auth"], bool(keys_set("GEMINI_API_KEY"))
+    chosen = auth["enforcedType"].text or auth["selectedType"].text
+    if chosen == _BY_LOGIN and not auth["enforcedType"] and _is_login_retired():
+        return _BY_KEY if has_key or _is_in_own_variables("GEMINI_API_KEY") else chosen
+    if chosen:
+        return chosen
+    if os.environ.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
+        return _BY_VERTEX
+    if has_key:
+        return _BY_KEY
+    return _BY_LOGIN if (_home() / _LOGINS[0]).exists() and not keys_set("GOOGLE_API_KEY") else ""
+
+
+def _is_login_retired() -> bool:
+    """Only a Code Assist licence is still served, and that comes with a project."""
+    names = ("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID")
+    return not (keys_set(*names) or any(map(_is_in_own_variables, names)))
+
+
+def _depends_on_retired_login() -> bool:
+    return _method() == _BY_LOGIN and _is_login_retired()
+
+
+def _is_in_own_variables(name: str) -> bool:
+    return re.search(rf"^(export )?{name}\s*=\s*\S", text_of(_home() / ".env"), re.MULTILINE) is not None
+
+
+def _refused_login(result: ProcessResult) -> ProviderFault | None:
+    """It comes before any JSON."""
+    refusal = not result.ok and re.search(r"IneligibleTierError: (.*)", result.stderr)
+    return ProviderFault(kind="plan", message=tidy_message(refusal[1])) if refusal else None
 
 
 def _fault_being_retried(result: ProcessResult) -> ProviderFault | None:

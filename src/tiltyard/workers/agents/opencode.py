@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -14,18 +15,36 @@ from tiltyard.workers.agents.access import (
     VENDOR_KEYS,
     Access,
     folder_in,
-    json_of,
     keys_set,
-    text_of,
+    vendor_hosts,
     vendor_keys,
     vendor_of,
 )
-from tiltyard.workers.agents.base import AgentWorker
-from tiltyard.workers.agents.output import Json, last, objects_in, of_type
+from tiltyard.workers.agents.base import AgentWorker, Overrides, ProgramStart
+from tiltyard.workers.agents.clouds import files_in, hosts_in
+from tiltyard.workers.agents.logins import SavedLogin
+from tiltyard.workers.agents.output import Json, json_of, last, objects_in, of_type, parse_json, text_of
+from tiltyard.workers.agents.references import is_file, path_from, scripts_run_by, texts_under
 from tiltyard.workers.protocol import Assignment
 from tiltyard.workspace.process import ProcessResult
 
-_SETTINGS = ("opencode.json", "opencode.jsonc", "config.json", "AGENTS.md", "agent", "agents", "skills")
+_SETTINGS = (
+    *(
+        "opencode.json",
+        "opencode.jsonc",
+        "config.json",
+        "AGENTS.md",
+        "agent",
+        "agents",
+        "command",
+        "commands",
+    ),
+    *("node_modules", "plugin", "plugins", "skills", "tool", "tools"),
+)
+_POLICY_FOLDERS = (Path("/etc/opencode"), Path("/Library/Application Support/opencode"))
+# Without a title it pays for one more call, which it reports nowhere.
+_ARGUMENTS = ("run", "--format", "json", "--title", "Tiltyard", "--print-logs", "--log-level", "ERROR")
+_FAR_FUTURE_MS = 2**45
 _OWN_FAILURES = ("ContextOverflowError", "MessageOutputLengthError", "MessageAbortedError")
 _LOGGED_FAULT = re.compile(r'^timestamp=([\d:.T-]+Z) .*message="stream error".* error\.error="(.*)"', re.M)
 
@@ -43,17 +62,29 @@ class Opencode(AgentWorker):
         named = keys_set("OPENCODE_CONFIG_CONTENT", *re.findall(r"\{env:(\w+)\}", config))
         # With a saved login, the key stays out of sight and cannot be billed.
         keys = {} if saved else vendor_keys(vendor)
+        urls = re.findall(r'"baseURL"\s*:\s*"([^"]+)"', config)
+        # GitHub's token never expires, and is not spent by use.
+        is_lent = vendor and saved["refresh"] and saved["expires"]
         return Access(
             signed_in=bool(saved or keys or vendor not in VENDOR_KEYS or f'"{vendor}"' in config),
             keys=keys | named,
-            logins=(login,),
-            settings=(*_settings(), folder_in("XDG_CACHE_HOME", ".cache") / "opencode/models.json"),
+            logins=() if is_lent else (login,),
+            settings=(*_settings(), *_files_named(), _recent_models(), _catalogue()),
             subscription=saved["type"].text == "oauth",
-        )
+            lent_login=self._saved_login(login, vendor) if vendor and is_lent else None,
+            hosts=(
+                *hosts_in([*urls, json_of(_catalogue())[vendor or ""]["api"].text]),
+                *(["chatgpt.com"] if is_lent and vendor == "openai" else vendor_hosts(vendor)),
+            ),
+        ).through(vendor or "")
 
     def arguments(self, assignment: Assignment) -> list[str]:
-        # Without a title it pays for one more call, which it reports nowhere.
-        return ["run", "--format", "json", "--title", "Tiltyard", "--print-logs", "--log-level", "ERROR"]
+        return list(_ARGUMENTS)
+
+    def overrides(self, start: ProgramStart) -> Overrides:
+        if start.login is None or start.assignment.sandbox.enabled:
+            return Overrides()
+        return Overrides(variables={"OPENCODE_AUTH_CONTENT": start.login.content})
 
     def defaults(self, assignment: Assignment) -> dict[str, str]:
         allowed = {"edit": "allow", "bash": "allow"} if assignment.product == "patch" else {"*": "deny"}
@@ -82,7 +113,23 @@ class Opencode(AgentWorker):
 
     def _model(self) -> str:
         configured = re.search(r'"model"\s*:\s*"([^"]+)"', _config_text())
-        return self.model or (configured[1] if configured else "")
+        recent = last(json_of(_recent_models())["recent"].elements[:1])
+        last_used = f"{recent['providerID'].text}/{recent['modelID'].text}" if recent else ""
+        return self.model or (configured[1] if configured else last_used)
+
+    def _saved_login(self, path: Path, vendor: str) -> SavedLogin:
+        """It renews only for a request, and only once the token has ended. So it is asked for one word."""
+        model = ["--model", self._model()] if self._model() else []
+        return SavedLogin(
+            path,
+            expiry=lambda saved: (saved[vendor]["expires"].number or 0) / 1000,
+            lendable=lambda saved: {vendor: saved[vendor].updated(refresh="", expires=_FAR_FUTURE_MS)},
+            renewal=(self.program, *_ARGUMENTS, *model, "Reply with OK."),
+            renewal_variables={
+                "OPENCODE_PERMISSION": '{"*": "deny"}',
+                "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+            },
+        )
 
     def _usage(self, step: Json) -> Usage:
         tokens, (vendor, _, model) = step["tokens"], self._model().partition("/")
@@ -111,12 +158,38 @@ def _fault_being_retried(result: ProcessResult, last_event: Json) -> ProviderFau
 
 
 def _settings() -> list[Path]:
-    folder = folder_in("XDG_CONFIG_HOME", ".config") / "opencode"
+    folders = (
+        folder_in("XDG_CONFIG_HOME", ".config") / "opencode",
+        *files_in(os.environ, "OPENCODE_CONFIG_DIR"),
+    )
     chosen = [Path(path).absolute() for path in keys_set("OPENCODE_CONFIG").values()]
-    return [*chosen, *(folder / name for name in _SETTINGS)]
+    return [*chosen, *(folder / name for folder in (*folders, *_POLICY_FOLDERS) for name in _SETTINGS)]
+
+
+def _config_files() -> list[Path]:
+    return [path for path in _settings() if path.suffix in (".json", ".jsonc")]
 
 
 def _config_text() -> str:
-    """As text, since the files may hold comments."""
-    files = [text_of(path) for path in _settings() if path.suffix in (".json", ".jsonc")]
-    return "\n".join([os.environ.get("OPENCODE_CONFIG_CONTENT", ""), *files])
+    """As text, since `{env:NAME}` may stand anywhere."""
+    return "\n".join([os.environ.get("OPENCODE_CONFIG_CONTENT", ""), *map(text_of, _config_files())])
+
+
+def _files_named() -> Iterator[Path]:
+    for folder, text in (
+        (Path.home(), os.environ.get("OPENCODE_CONFIG_CONTENT", "")),
+        *((path.parent, text_of(path)) for path in _config_files()),
+    ):
+        config = parse_json(text)
+        listed = texts_under(config, re.compile(r"^(instructions|plugin)$"))
+        files = (*re.findall(r"\{file:([^}]+)\}", text), *(name.removeprefix("file://") for name in listed))
+        yield from filter(is_file, (path_from(folder, file) for file in files))
+        yield from scripts_run_by(config)
+
+
+def _recent_models() -> Path:
+    return folder_in("XDG_STATE_HOME", ".local/state") / "opencode/model.json"
+
+
+def _catalogue() -> Path:
+    return folder_in("XDG_CACHE_HOME", ".cache") / "opencode/models.json"

@@ -1,8 +1,16 @@
-"""Reading JSON from programs whose formats change from one release to the next."""
+"""Reading the output and the files of programs whose formats change from one release to the next."""
 
+import contextlib
 import json
 import math
+import re
+import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
+
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[]}])', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,59 @@ class Json:
     @property
     def members(self) -> dict[str, "Json"]:
         return {key: self[key] for key in self.value} if isinstance(self.value, dict) else {}
+
+    def updated(self, **changes: object) -> dict[str, object]:
+        return {**(self.value if isinstance(self.value, dict) else {}), **changes}
+
+
+def text_of(path: Path) -> str:
+    """Another program's files are its own business: one that cannot be read is taken as empty."""
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return ""
+
+
+def json_of(path: Path) -> Json:
+    return parse_json(text_of(path))
+
+
+def parse_json(text: str) -> Json:
+    """Comments and last commas are allowed, as in several programs' settings."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return Json(json.loads(text))
+    with contextlib.suppress(ValueError, RecursionError):
+        return Json(json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", _STRING_OR_COMMENT.sub(r"\1", text))))
+    return Json(None)
+
+
+def settings_of(path: Path) -> Json:
+    """TOML, YAML or JSON, by the file's ending."""
+    if path.suffix not in (".toml", ".yml"):
+        return json_of(path)
+    import yaml
+
+    try:
+        return Json((tomllib.loads if path.suffix == ".toml" else yaml.safe_load)(text_of(path)))
+    except (ValueError, RecursionError, yaml.YAMLError):
+        return Json(None)
+
+
+def layered(*layers: Json, joining: Collection[str] = (), joins: bool = False) -> Json:
+    """Tables are merged, and otherwise the last value wins. Lists under a key in `joining` add up."""
+    given = [layer for layer in layers if layer.value is not None]
+    if joins and isinstance(last(given).value, list):
+        return Json([element.value for layer in given for element in layer.elements])
+    if not isinstance(last(given).value, dict):
+        return last(given)
+    return Json(
+        {
+            key: layered(
+                *(layer[key] for layer in given), joining=joining, joins=joins or key in joining
+            ).value
+            for key in dict.fromkeys(key for layer in given for key in layer.members)
+        }
+    )
 
 
 def objects_in(output: str) -> list[Json]:
