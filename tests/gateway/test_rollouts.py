@@ -8,7 +8,8 @@ import pytest
 from tests.gateway.serving import HELLO, in_this_process, in_tiltyard_serve
 from tests.release import files
 from tests.release.rollout.rollouts import NAME, SECRET, eventually, started
-from tests.support.provider_script import Fail, Say, use
+from tests.support.provider_script import Fail, Say, Tokens, use
+from tiltyard.config.trust import record_trust
 from tiltyard.release.rollout import switch
 from tiltyard.release.rollout.status import rollout_status
 from tiltyard.release.rollout.traffic import find_request
@@ -33,6 +34,19 @@ def test_the_challenger_gets_its_own_settings_and_each_request_is_attributed(pro
     (seen,) = find_request(ledger, stream.response.headers["x-request-id"]).observations
     assert (seen.side, seen.version) == ("challenger", plan.variants["challenger"].version)
     assert (seen.cost_usd, seen.checks) == (pytest.approx(1050 / 1e6), {"safe": "pass"})
+
+
+def test_a_request_costs_what_the_model_that_answered_does(provider, ledger):
+    started(stage="full", control_percent=0)
+    provider.script(Say("hi", model="dear", tokens=Tokens(1000, 0, 0, 0)))
+    with Path("tiltyard.toml").open("a") as settings:
+        settings.write("\n[prices.dear]\ninput = 30\noutput = 30\n")
+    record_trust(Path("tiltyard.toml"))
+    with in_this_process() as client:
+        stream = ask(client, stream=True)
+        list(stream)
+    (seen,) = find_request(ledger, stream.response.headers["x-request-id"]).observations
+    assert seen.cost_usd == pytest.approx(0.03)
 
 
 def test_a_shadow_that_hangs_and_then_fails_touches_no_reply(provider, ledger):

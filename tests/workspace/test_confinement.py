@@ -127,6 +127,13 @@ def test_nothing_that_it_can_write_to_may_fill_the_memory(sandbox, shell):
     assert list(room.iterdir()) == []
 
 
+def test_a_caller_can_start_the_command_itself(sandbox, shell):
+    write(shell.home, "key")
+    env = shell.env | {"WORD": "hi"}
+    argv = sandbox.wrap(["/bin/sh", "-c", f"echo $WORD; cat {shell.home}/key"], cwd=shell.cwd, env=env)
+    assert subprocess.run(argv, env=env, capture_output=True, check=False).stdout == b"hi\n"
+
+
 def test_a_command_that_is_cancelled_leaves_no_process(sandbox, shell):
     (shell.bin / "flock").symlink_to(needs.program("flock"))
     lock, started = shell.cwd / "lock", shell.cwd / "started"
@@ -177,8 +184,11 @@ def test_verdicts_are_right_where_a_checkout_cannot_be_moved(repo, shell):
     repo.commit({"tiltyard.toml": settings, ".gitignore": ".venv\n"})
     setup = 'mkdir .venv && echo "$PWD" > .venv/project.pth'
     gate = f'cd "$(cat .venv/project.pth)" && {QUICK_GATE}'
-    run = repo.run(FIX, WRONG, setup=[setup], gates=[gate], trust=True)
-    assert (statuses(run), run.winner) == (["passed", "failed"], "w1")
+    with server("127.0.0.2") as address:
+        cut_off = f"""python -Sc 'import urllib.request as web; web.urlopen("http://{address}")'"""
+        run = repo.run(FIX, WRONG, cut_off, setup=[setup], gates=[gate], trust=True)
+    assert (statuses(run), run.winner) == (["passed", "failed", "invalid"], "w1")
+    assert f"kept from {address}" in run.attempts[2].reason
     assert {attempt.confinement for attempt in run.attempts} == {"sandbox-runtime"}
 
 

@@ -8,7 +8,7 @@ from tiltyard.records.base import fingerprint
 from tiltyard.records.evidence import BaseGate
 from tiltyard.records.workers import WorkerReport
 from tiltyard.referee.gates import GateRun
-from tiltyard.workspace.confinement.protocol import NOT_CONFINED
+from tiltyard.workspace.confinement.protocol import NOT_CONFINED, REFUSED_HOST
 
 _LAST_WORDS = 4000
 _KILLS = {
@@ -26,7 +26,7 @@ _STARVED = re.compile(
 _NO_NETWORK = re.compile(
     r"EAI_AGAIN|Temporary failure in name resolution|Could ?n[o']t resolve host|UnknownHostException"
     r"|Network is unreachable|dial tcp.*(no such host|i/o timeout)|dns error|module lookup disabled"
-    r"|\S+ is not in sandbox\.hosts"
+    rf"|{REFUSED_HOST}"
 )
 _NO_REGISTRY = re.compile(
     r"ECONN(REFUSED|RESET)|ETIMEDOUT|ENOTFOUND|ENOTCACHED|Connection (refused|reset)|timed out"
@@ -97,6 +97,8 @@ def why_worker_was_let_down(report: WorkerReport, was_disk_full: bool) -> str | 
         return "the disk was full while it worked"
     if unconfined := re.match(rf"exited with code \d+: ({NOT_CONFINED}.*)", error):
         return f"it could not be confined: {unconfined[1]}"
+    if error.startswith("exited with code") and (refused := re.findall(REFUSED_HOST, report.log)):
+        return f"it gave up after it was kept from {refused[-1]}: add that to `hosts` under [sandbox]"
     if killed := re.match(r"exited with code 1(?:29|37|43)\b|died of signal (?:1|9|15)\b", error):
         return f"it was ended from outside: it {killed[0]}"
     if missing := re.match(r"exited with code 127:.* ([\w.+-]+|/\S+): (?:command )?not found$", error):

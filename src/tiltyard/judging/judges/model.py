@@ -7,6 +7,7 @@ from tiltyard.judging.judges.protocol import TIMEOUT_SECONDS, Answer
 from tiltyard.judging.questions import SYSTEM, Question
 from tiltyard.models.calls import ask
 from tiltyard.models.chat import Message, Reply, Request
+from tiltyard.models.families import stand_ins
 from tiltyard.models.loading import load_model
 from tiltyard.records.journal import Journal
 from tiltyard.records.providers import ModelSettings
@@ -44,6 +45,8 @@ class ModelJudge:
             timeout=TIMEOUT_SECONDS,
         )
         reply = await ask(self._model, request, journal, key)
+        if reply.model and stand_ins(self.spec, [reply.model]):
+            await journal.note(key, f"the judge asked for {self._model.name}, and {reply.model} answered")
         return Answer(text=reply.text, tokens=reply.tokens, usage=reply.usage, fault=reply.fault)
 
 

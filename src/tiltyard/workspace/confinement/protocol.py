@@ -69,3 +69,5 @@ class Backend(Protocol):
 
 
 NOT_CONFINED = r"(?:bwrap|sandbox-runtime|sandbox-exec): "
+REFUSED_HOST = r"\[(\S+) is not in sandbox\.hosts\]"
+"""What a back end prints, once for each host that it keeps a command from."""
