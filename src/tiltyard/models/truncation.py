@@ -10,8 +10,8 @@ from tiltyard.records.usage import Usage
 from tiltyard.records.workers import ProviderFault
 
 # Tokenizers split text at least this finely before they look anything up, so there are no fewer tokens.
-_PIECE = re.compile(r"[^\r\n\w]?[^\W\d]+|\d{1,3}|[^\s\w]+")
-_MARGIN = 0.8
+_PIECE = re.compile(r"[^\r\n\w]?[^\W\d]+|\d{1,3}|[^\s\w]+| {2,}")
+_MARGIN = 0.9
 # Half of the smallest context in use. A lower count is not a cut, but a server that does not count properly.
 _SHORTEST_CUT = 1024
 
