@@ -103,6 +103,8 @@ class Spending(Scenario):
     """Commands that pay the provider."""
 
     settings = "[prices.gpt-4o-mini]\ninput = 10\noutput = 0\n"
+    needs_headway = True
+    """Struck at its first call every time, it would never reach its later stages."""
 
     def __init__(self, *setting):
         super().__init__(*setting)
@@ -121,8 +123,8 @@ class Spending(Scenario):
         return [("resume", "last") if self.runs else (*self.command(), *self.flags)]
 
     def await_danger(self, victim, luck):
-        calls_before = len(self.requests)
-        wait_until(lambda: len(self.requests) > calls_before or victim.poll() is not None, PATIENCE_SECONDS)
+        enough = len(self.requests) + (luck.randint(1, 4) if self.needs_headway else 1)
+        wait_until(lambda: len(self.requests) >= enough or victim.poll() is not None, PATIENCE_SECONDS)
         time.sleep(luck.uniform(0, 0.5))
 
     def check(self, fault):
@@ -211,6 +213,7 @@ class SharedCap(Spending):
     settings = f"[routing]\nmonthly_cap = {cap}\n"
     faults = ("SIGKILL", RESTART, "SIGTERM", RESTART, "SIGHUP", RESTART)
     good_codes = (0, 4)
+    needs_headway = False
 
     def __init__(self, *setting):
         super().__init__(*setting)

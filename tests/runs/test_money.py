@@ -11,7 +11,7 @@ from tests.support.repos import FIX, QUICK_GATE, reporting
 from tiltyard import waiting
 from tiltyard.config.project import Project
 from tiltyard.config.settings import KindRule, RoutingSettings, Settings
-from tiltyard.ledger.run_index import find_run
+from tiltyard.ledger.run_index import find_run, list_runs
 from tiltyard.records.runs import CallStarted
 from tiltyard.records.usage import Spend
 from tiltyard.runs.learning.costs import tally_costs
@@ -72,6 +72,8 @@ def test_rank_keeps_to_the_limits_and_counts_in_the_costs_but_is_not_the_last_ru
         assert tally_costs(ledger, "kind").total.judging == Spend(known_usd=3)
         with pytest.raises(tiltyard.TiltyardError, match="no runs"):
             find_run(ledger, "last")
+        newest = list_runs(ledger)[0].run_id
+    assert shell.tiltyard("show", newest, "--json").json["cost_usd"] == 2
 
 
 def test_rank_leaves_a_folder_with_no_limits_as_it_was(shell):
@@ -88,6 +90,11 @@ def test_an_interrupted_call_makes_every_total_a_floor(repo, shell):
     assert run.spend == costs.total.spend == costs.rows[0].spend == Spend(known_usd=1, interrupted=1)
     assert run.to_json()["cost_usd"] is costs.total.cost_per["accepted_patch"] is None
     assert "Spent: at least $1.00 (1 unfinished call)" in shell.tiltyard("show", "last").stdout
+
+
+def test_a_budget_that_is_first_given_on_resuming_says_what_it_cannot_count(repo, shell):
+    repo.run(FIX, sandbox=False)
+    assert "The budget will count nothing for w1" in shell.tiltyard("resume", "last", "--budget=1").stderr
 
 
 def test_a_trial_knows_what_is_unpriced_and_bills_a_call_whose_process_died_before_the_ledger(shell):

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import NoReturn, TypeVar
 
-from tiltyard.cli.output import finish, print_json
+from tiltyard.cli.output import finish, print_json, warn
 from tiltyard.cli.views.run import show_run
 from tiltyard.cli.views.watching import TerminalWatcher, watching
 from tiltyard.config.project import Project
-from tiltyard.ledger.run_index import RunRow, find_run
+from tiltyard.ledger.run_index import ACCOUNT_MODES, RunRow, find_run
 from tiltyard.ledger.store import Ledger
+from tiltyard.runs.entries import BatchPlan, RunPlan
 from tiltyard.runs.session import Session, Venue, open_session
 from tiltyard.runs.state import Run
 
@@ -32,7 +33,16 @@ class NamedRun:
 
     def mode(self) -> ModuleType:
         """The module in `cli.modes` with `show` and `resume` for this sort of run."""
-        return importlib.import_module(f"tiltyard.cli.modes.{self.row.mode}")
+        name = "account" if self.row.mode in ACCOUNT_MODES else self.row.mode
+        return importlib.import_module(f"tiltyard.cli.modes.{name}")
+
+    def warn_of_what_escapes(self, budget: float) -> None:
+        from tiltyard.runs.planning.limits import new_budget_warnings
+
+        run = self.run
+        if plan := batch.template if (batch := run.latest(BatchPlan)) else run.latest(RunPlan):
+            for warning in new_budget_warnings(plan, budget):
+                warn(warning)
 
     def drive(self, step: Callable[[Session], Awaitable[T]], *, live: bool = True) -> T:
         return drive_watched(self.ledger, self.row.run_id, step, live=live)

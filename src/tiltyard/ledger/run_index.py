@@ -11,6 +11,9 @@ from tiltyard.errors import UsageError
 from tiltyard.ledger.schema import runs
 from tiltyard.ledger.store import Ledger
 
+ACCOUNT_MODES = ("rank", "doctor")
+"""Runs that only account for the paid calls of a command."""
+
 
 @dataclass(frozen=True)
 class RunRow:
@@ -46,7 +49,7 @@ def list_runs(
 def find_run(ledger: Ledger, reference: str, *, project: Project | None = None) -> RunRow:
     """By id, the start of one, or `last`: this repository's newest, but for side work and a batch's tasks."""
     if reference == "last":
-        on_its_own = runs.c.parent_id.is_(None) & runs.c.mode.not_in(("rank", "doctor"))
+        on_its_own = runs.c.parent_id.is_(None) & runs.c.mode.not_in(ACCOUNT_MODES)
         found = list_runs(ledger, on_its_own, runs.c.repo == str(project.root), limit=1) if project else []
         # A project's own ledger goes along when it is moved or copied, and still names the old place.
         if not found and (project is None or not project.is_repo or ledger.project_root == project.root):

@@ -23,6 +23,8 @@ def resume(
     from tiltyard.cli.sessions import named_run
 
     with named_run(run, ledger) as named:
+        if budget is not None:
+            named.warn_of_what_escapes(budget)
         named.mode().resume(named, as_json, budget=budget, retry=retry)
 
 

@@ -7,6 +7,7 @@ from tiltyard.config.settings import Settings
 from tiltyard.errors import UsageError
 from tiltyard.records.words import listed
 from tiltyard.records.workers import WorkerSpec
+from tiltyard.runs.entries import RunPlan
 from tiltyard.workers.command import RESULT_VARIABLE
 from tiltyard.workers.detect import list_price
 
@@ -22,6 +23,12 @@ def chosen_budget(given: float | None, settings: Settings) -> float | None:
 def check_budget(budget: float | None) -> None:
     if budget is not None and not 0 <= budget < math.inf:
         raise UsageError("bad_budget", f"The budget is {budget}.", "Give dollars from 0 up.")
+
+
+def new_budget_warnings(plan: RunPlan, budget: float) -> list[str]:
+    """For a run that may have been planned with no limit."""
+    specs = {worker.name: worker.spec for worker in plan.workers} | {"the judge": plan.judge.spec}
+    return limit_warnings(specs, Settings(providers=plan.models.providers, prices=plan.models.prices), budget)
 
 
 def limit_warnings(specs: Mapping[str, str | None], settings: Settings, budget: float | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""A ranking of files or texts. The ledger has only its calls."""
+"""A run that only accounts for the calls of a command: `rank` or `doctor --live`."""
 
 from tiltyard.cli.sessions import NamedRun
 from tiltyard.cli.views.run import show_account
@@ -10,4 +10,5 @@ def show(named: NamedRun, as_json: bool) -> None:
 
 
 def resume(named: NamedRun, as_json: bool, *, budget: float | None, retry: bool) -> None:
-    raise UsageError("wrong_mode", "A ranking cannot be resumed.", "Run `tiltyard rank` again.")
+    mode = named.row.mode
+    raise UsageError("wrong_mode", f"A run of `{mode}` cannot be resumed.", f"Run `tiltyard {mode}` again.")
