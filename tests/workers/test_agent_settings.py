@@ -113,7 +113,7 @@ def test_a_program_may_reach_its_provider(spec, variable, usual, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     assert usual in worker_for(spec).access().hosts
     monkeypatch.setenv(variable, "https://gateway.example/v1")
-    assert "gateway.example" in worker_for(spec).access().hosts
+    assert worker_for(spec).access().hosts == ("gateway.example",)
 
 
 def test_geminis_retired_login_gives_way_to_a_key(install, bench, shell, monkeypatch):
@@ -193,6 +193,7 @@ def test_setting_hooks_aside_never_touches_what_lies_beyond_a_link(install, benc
 def test_a_run_gives_its_judge_the_workers_terms_and_keeps_untrusted_hooks_out(install, repo, shell):
     needs.sandbox()
     facts = "$(cat ~/shared ~/private 2> /dev/null) $GRANTED_TOKEN $OTHERS $(ls .claude 2> /dev/null)"
+    facts += " $(git status --short 2> /dev/null)"
     install("claude", f'echo {facts} >> ~/out/log; echo "# $RANDOM$$" >> calc.py; {DONE}')
     for name in ("shared", "private", "out/log"):
         write(shell.home / name, "" if "/" in name else name)

@@ -181,7 +181,7 @@ def test_a_program_can_renew_a_reusable_login_but_not_change_its_settings(instal
         ("claude", "Prompt is too long", None),
         ("codex", "Codex ran out of room in the model's context window.", None),
         ("codex", "The 'x' model is not supported when using Codex with a ChatGPT account.", "plan"),
-        ("gemini", "IneligibleTierError: This client is no longer supported for individuals.", "plan"),
+        ("gemini", "This client is no longer supported for Gemini Code Assist for individuals.", "plan"),
         ("aider", "litellm.ContextWindowExceededError: too much", None),
     ],
 )

@@ -221,11 +221,18 @@ class AgentWorker(ABC):
         """A repository must not choose which of the user's files a worker can read."""
         if not (self.instruction_file and assignment.sandbox.enabled):
             return []
-        in_sight = (assignment.folder, *access.settings, *assignment.sandbox.read_only)
+        in_sight = (
+            assignment.folder,
+            assignment.folder.resolve(),
+            *access.settings,
+            *assignment.sandbox.read_only,
+        )
         return [
             f"{self.instruction_file} takes in {path}, which is outside the sandbox and is left out. "
             "Add it to `read_only` under [sandbox]."
-            for path in imported_by(assignment.folder / self.instruction_file)
+            for path in imported_by(
+                assignment.folder / self.instruction_file, within=assignment.folder.resolve()
+            )
             if not any(map(path.is_relative_to, in_sight))
         ]
 

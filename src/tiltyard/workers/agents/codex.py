@@ -134,7 +134,8 @@ def _openai_access() -> Access:
         keys = {"CODEX_API_KEY": os.environ["OPENAI_API_KEY"]}
     token = keys_set("CODEX_ACCESS_TOKEN")
     is_lent = login["tokens"]["refresh_token"] or (_uses_keyring() and not login)
-    urls = (_config()["openai_base_url"].text, _config()["chatgpt_base_url"].text, _borrowed_url())
+    api = hosts_in([_borrowed_url() or _config()["openai_base_url"].text]) or ("api.openai.com",)
+    chatgpt = (*hosts_in([_config()["chatgpt_base_url"].text]), "chatgpt.com", "*.chatgpt.com")
     return Access(
         signed_in=bool(login or keys or token),
         keys=keys | token,
@@ -142,7 +143,7 @@ def _openai_access() -> Access:
         subscription=bool(subscribed or token) and not keys,
         stray_key=stray_key,
         lent_login=_saved_login(path, is_used=not (keys or token)) if is_lent else None,
-        hosts=(*hosts_in(urls), "api.openai.com", *([] if keys else ["chatgpt.com", "*.chatgpt.com"])),
+        hosts=api if keys else (*api, *chatgpt),
     )
 
 

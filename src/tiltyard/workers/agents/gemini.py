@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tiltyard.models.faults import classify_fault, tidy_message
+from tiltyard.models.faults import classify_fault
 from tiltyard.models.prices import priced
 from tiltyard.records.usage import Usage, total_usage
 from tiltyard.records.workers import ProviderFault, WorkerReport
@@ -29,6 +29,7 @@ _POLICY_FOLDER = Path(
     "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
 )
 _BY_LOGIN, _BY_KEY, _BY_VERTEX = "oauth-personal", "gemini-api-key", "vertex-ai"
+_USE_VERTEX = "GOOGLE_GENAI_USE_VERTEXAI"
 _LOGIN_HOSTS = ("cloudcode-pa.googleapis.com", "oauth2.googleapis.com", "www.googleapis.com")
 _OWN_FAILURES = ("FatalTurnLimitedError", "FatalToolExecutionError")
 # It never says that a retry worked, so only a long row of them shows that the provider is down.
@@ -153,12 +154,13 @@ def _settings(*over_the_users: Json) -> Json:
 def _method() -> str:
     """How it is to sign in: as its settings say, unless that is a retired login and there is a key."""
     auth, has_key = _settings()["security"]["auth"], bool(keys_set("GEMINI_API_KEY"))
-    chosen = auth["enforcedType"].text or auth["selectedType"].text
+    asked_for = _BY_LOGIN if os.environ.get("GOOGLE_GENAI_USE_GCA") == "true" else ""
+    chosen = auth["enforcedType"].text or auth["selectedType"].text or asked_for
     if chosen == _BY_LOGIN and not auth["enforcedType"] and _is_login_retired():
         return _BY_KEY if has_key or _is_in_own_variables("GEMINI_API_KEY") else chosen
     if chosen:
         return chosen
-    if os.environ.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
+    if os.environ.get(_USE_VERTEX) == "true" or _is_in_own_variables(_USE_VERTEX):
         return _BY_VERTEX
     if has_key:
         return _BY_KEY
@@ -180,9 +182,9 @@ def _is_in_own_variables(name: str) -> bool:
 
 
 def _refused_login(result: ProcessResult) -> ProviderFault | None:
-    """It comes before any JSON."""
-    refusal = not result.ok and re.search(r"IneligibleTierError: (.*)", result.stderr)
-    return ProviderFault(kind="plan", message=tidy_message(refusal[1])) if refusal else None
+    """It ends the program before any JSON is printed."""
+    faults = map(classify_fault, [] if result.ok else result.stderr.split("\n"))
+    return next((fault for fault in faults if fault.kind == "plan"), None)
 
 
 def _fault_being_retried(result: ProcessResult) -> ProviderFault | None:

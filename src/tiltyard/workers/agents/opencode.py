@@ -63,18 +63,17 @@ class Opencode(AgentWorker):
         # With a saved login, the key stays out of sight and cannot be billed.
         keys = {} if saved else vendor_keys(vendor)
         urls = re.findall(r'"baseURL"\s*:\s*"([^"]+)"', config)
-        # GitHub's token never expires, and is not spent by use.
-        is_lent = vendor and saved["refresh"] and saved["expires"]
+        is_lent = any(map(_is_single_use, logins.members.values()))
         return Access(
             signed_in=bool(saved or keys or vendor not in VENDOR_KEYS or f'"{vendor}"' in config),
             keys=keys | named,
             logins=() if is_lent else (login,),
             settings=(*_settings(), *_files_named(), _recent_models(), _catalogue()),
             subscription=saved["type"].text == "oauth",
-            lent_login=self._saved_login(login, vendor) if vendor and is_lent else None,
+            lent_login=self._saved_login(login, vendor or "") if is_lent else None,
             hosts=(
                 *hosts_in([*urls, json_of(_catalogue())[vendor or ""]["api"].text]),
-                *(["chatgpt.com"] if is_lent and vendor == "openai" else vendor_hosts(vendor)),
+                *(["chatgpt.com"] if _is_single_use(saved) and vendor == "openai" else vendor_hosts(vendor)),
             ),
         ).through(vendor or "")
 
@@ -120,11 +119,15 @@ class Opencode(AgentWorker):
     def _saved_login(self, path: Path, vendor: str) -> SavedLogin:
         """It renews only for a request, and only once the token has ended. So it is asked for one word."""
         model = ["--model", self._model()] if self._model() else []
+        renewal = (self.program, *_ARGUMENTS, *model, "Reply with OK.")
         return SavedLogin(
             path,
             expiry=lambda saved: (saved[vendor]["expires"].number or 0) / 1000,
-            lendable=lambda saved: {vendor: saved[vendor].updated(refresh="", expires=_FAR_FUTURE_MS)},
-            renewal=(self.program, *_ARGUMENTS, *model, "Reply with OK."),
+            lendable=lambda saved: {
+                name: one.updated(refresh="", expires=_FAR_FUTURE_MS) if _is_single_use(one) else one.value
+                for name, one in saved.members.items()
+            },
+            renewal=renewal if _is_single_use(json_of(path)[vendor]) else (),
             renewal_variables={
                 "OPENCODE_PERMISSION": '{"*": "deny"}',
                 "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
@@ -155,6 +158,11 @@ def _fault_being_retried(result: ProcessResult, last_event: Json) -> ProviderFau
     when, said = logged[-1]
     is_latest = datetime.fromisoformat(when).timestamp() * 1000 > last_event["timestamp"].count
     return classify_fault(said) if is_latest else None
+
+
+def _is_single_use(login: Json) -> bool:
+    """GitHub's token never expires, and is not spent by use."""
+    return bool(login["refresh"] and login["expires"])
 
 
 def _settings() -> list[Path]:

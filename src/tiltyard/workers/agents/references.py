@@ -23,7 +23,7 @@ def texts_under(settings: Json, key: re.Pattern[str], *, is_inside: bool = False
     for element in settings.elements:
         yield from texts_under(element, key, is_inside=is_inside)
     for name, member in settings.members.items():
-        yield from texts_under(member, key, is_inside=key.search(name) is not None)
+        yield from texts_under(member, key, is_inside=key.search(str(name)) is not None)
 
 
 def scripts_run_by(*settings: Json) -> Iterator[Path]:
@@ -39,12 +39,12 @@ def path_from(folder: Path, written: str) -> Path:
     return Path(os.path.normpath(folder / expanded))
 
 
-def imported_by(*instructions: Path) -> list[Path]:
-    """The files that these take in with `@path`, and those that they take in."""
+def imported_by(*instructions: Path, within: Path = Path("/")) -> list[Path]:
+    """The files that these take in with `@path`, at any depth. Only those `within` are read."""
     found = [path for path in instructions if is_file(path)]
     own = len(found)
     for path in found:
-        for written in _IMPORT.findall(text_of(path)):
+        for written in _IMPORT.findall(text_of(path)) if path.resolve().is_relative_to(within) else ():
             for folder in {path.parent, path.resolve().parent}:
                 if (target := path_from(folder, written)) not in found and is_file(target):
                     found.append(target)

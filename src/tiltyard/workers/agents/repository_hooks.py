@@ -16,6 +16,7 @@ from pathlib import Path
 from tiltyard.config.trust import is_trusted
 from tiltyard.workers.agents.output import settings_of, text_of
 from tiltyard.workers.agents.references import is_file
+from tiltyard.workspace.git import Git
 from tiltyard.workspace.guard import scratch_folder
 
 # Codex is not here: it keeps its own record of trusted folders and hooks, headless or not.
@@ -35,6 +36,7 @@ _HARMLESS_KEYS = frozenset(
     theme ui general cleanupPeriodDays effortLevel auto-commits dark-mode edit-format map-tokens weak-model
     """.split()  # noqa: SIM905
 )
+_LARGEST_BYTES = 4 << 20
 _AGENT_VARIABLE = re.compile(
     r"^[ \t]*(export\s+)?(AIDER_|GEMINI_|GOOGLE_(GEMINI|VERTEX|GENAI)_|CODE_ASSIST_|NODE_OPTIONS|LD_|BASH_ENV"
     r"|(OPENAI|ANTHROPIC|OPENROUTER|DEEPSEEK|AZURE|OLLAMA)\w*_(BASE|URL)|(HTTPS?|ALL)_PROXY)",
@@ -45,7 +47,7 @@ _AGENT_VARIABLE = re.compile(
 def trusted_hooks(root: Path, *, trust: bool) -> dict[str, str]:
     """The hash of each such file that its user has trusted, by path. With `trust`, that is all of them."""
     paths = {path for program in _FILES for path in _needing_trust(root, program)}
-    contents = {path: path.read_bytes() for path in sorted(paths) if os.access(path, os.R_OK)}
+    contents = {path: content for path in sorted(paths) if (content := _content(path))}
     return {
         str(path.relative_to(root)): hashlib.sha256(content).hexdigest()
         for path, content in contents.items()
@@ -58,8 +60,7 @@ def untrusted_hooks(root: Path, program: str, trusted: Mapping[str, str]) -> lis
     return [
         path.relative_to(root)
         for path in _needing_trust(root, program)
-        if os.access(path, os.R_OK)
-        and trusted.get(str(path.relative_to(root))) != hashlib.sha256(path.read_bytes()).hexdigest()
+        if trusted.get(str(path.relative_to(root))) != hashlib.sha256(_content(path)).hexdigest()
     ]
 
 
@@ -83,6 +84,7 @@ def set_aside(checkout: Path, paths: list[Path]) -> Iterator[None]:
     places = dict.fromkeys(_first_link(checkout, path) for path in paths)
     with scratch_folder() as store:
         kept = {place: shutil.move(place, store / str(number)) for number, place in enumerate(places)}
+        _hide_from_git(checkout, places)
         try:
             yield
         finally:
@@ -100,13 +102,30 @@ def _needing_trust(root: Path, program: str) -> list[Path]:
     return [path for path in found if is_file(path) and not _is_harmless(path)]
 
 
+def _content(path: Path) -> bytes:
+    """Empty for a file that cannot be reviewed, and so is never trusted."""
+    return path.read_bytes() if os.access(path, os.R_OK) and path.stat().st_size <= _LARGEST_BYTES else b""
+
+
 def _is_harmless(path: Path) -> bool:
-    if not (text := text_of(path).strip()) or text == "{}":
+    if not path.stat().st_size:
+        return True
+    if not _content(path):
+        return False
+    if (text := text_of(path).strip()) in ("", "{}"):
         return True
     if path.name == ".env" and path.parent.name != ".gemini":
         return not _AGENT_VARIABLE.search(text)
     keys = settings_of(path).members.keys()
     return bool(keys) and keys <= _HARMLESS_KEYS and not re.search(r"\{(file|env):", text)
+
+
+def _hide_from_git(checkout: Path, places: Iterable[Path]) -> None:
+    """A worker that saw them as deleted might well restore them. It has not yet touched this `.git`."""
+    git = Git.private(checkout / ".git").using(index=checkout / ".git/index", work_tree=checkout)
+    for place in places:
+        # Git refuses a file that it does not track, and then there is nothing to hide.
+        git.text_or_none("update-index", "--skip-worktree", "--", str(place.relative_to(checkout)))
 
 
 def _first_link(checkout: Path, path: Path) -> Path:
