@@ -123,6 +123,7 @@ def test_an_attempt_follows_a_renewal_by_the_users_own_session(program, confined
 
 @each_program
 def test_a_program_reaches_its_provider_where_no_host_is_listed(program, shell, server, tmp_path):
+    (shell.bin / "node").unlink()
     needs.sandbox_runtime(shell)
     server.sign_in(program, shell.home, seconds=-60)
     bench, sandbox = Bench(tmp_path), Sandbox.of(SandboxSettings(hosts=()))

@@ -7,6 +7,7 @@ from tiltyard.records.providers import ModelSettings
 from tiltyard.records.workers import WorkerSpec
 from tiltyard.workers.answering import Surroundings, answer_prompt
 from tiltyard.workers.loading import load_worker
+from tiltyard.workspace.sandbox import choose_backend
 
 
 class AgentJudge:
@@ -21,6 +22,7 @@ class AgentJudge:
 
     def check(self) -> None:
         load_worker(WorkerSpec(name="judge", spec=self.spec, env=self.surroundings.env), self._models).check()
+        choose_backend(self.surroundings.sandbox)
 
     async def answer(self, question: Question, journal: Journal, key: str) -> Answer:
         async def run() -> Answer:

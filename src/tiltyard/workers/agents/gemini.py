@@ -86,6 +86,9 @@ class Gemini(AgentWorker):
     def overrides(self, start: ProgramStart) -> Overrides:
         # Given a base URL, or a login, it uses its key only when told to.
         variables = {"GEMINI_CLI_AUTH_OVERRIDE": _BY_KEY} if _method() == _BY_KEY else {}
+        if any(path.startswith(".gemini/") for path in start.assignment.trusted_hooks):
+            # `--skip-trust` is read too late for the repository's settings.
+            variables["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
         if not start.assignment.sandbox.enabled:
             return Overrides(variables=variables)
         # It skips an organisation's files unless root owns them, and in a sandbox root seems to own nothing.

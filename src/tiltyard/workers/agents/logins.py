@@ -24,7 +24,7 @@ from tiltyard.models.faults import classify_fault, tidy_message
 from tiltyard.records.workers import ProviderFault
 from tiltyard.workers.agents.output import Json, json_of
 
-_COMPLAINT = re.compile(r"(?i)\berror: ([^\n\"]+)")
+_COMPLAINT = re.compile(r"(?i)\berror: ([^\n\"\\]+)")
 _LOCK_NAME = ".tiltyard-renewal.lock"
 _WATCH_SECONDS = 0.2
 _SECONDS_BETWEEN_RENEWALS = 60
