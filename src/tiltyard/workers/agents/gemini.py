@@ -47,6 +47,7 @@ class Gemini(AgentWorker):
         logins = tuple(home / name for name in _LOGINS)
         keys = {} if method == _BY_LOGIN else keys_set("GEMINI_API_KEY", "GOOGLE_API_KEY")
         urls = keys_set("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "CODE_ASSIST_ENDPOINT")
+        own_hosts = hosts_in(urls.values())
         named = (
             *scripts_run_by(_settings()),
             *imported_by(home / "GEMINI.md"),
@@ -59,10 +60,7 @@ class Gemini(AgentWorker):
             settings=(*(home / name for name in _SETTINGS), *_system_files(), *named),
             subscription=method == _BY_LOGIN,
             stray_key=next(iter(keys), None) if logins[0].exists() and not _is_login_retired() else None,
-            hosts=(
-                *hosts_in(urls.values()),
-                *(_LOGIN_HOSTS if method == _BY_LOGIN else vendor_hosts("google")),
-            ),
+            hosts=(*own_hosts, *_LOGIN_HOSTS) if method == _BY_LOGIN else own_hosts or vendor_hosts("google"),
         ).through("vertex" if method in (_BY_VERTEX, "compute-default-credentials") else "")
 
     def check(self) -> list[str]:
