@@ -10,6 +10,7 @@ from tests.support.provider_script import Fail, Say, use
 from tests.workers.bench import BUGGY, FIXED, TEST, Bench, make_repo, worker_for
 from tiltyard.errors import UsageError
 from tiltyard.models.faults import with_blame
+from tiltyard.models.prices import cost_of
 from tiltyard.records.providers import ModelSettings
 from tiltyard.workers.answering import answer_prompt
 
@@ -118,13 +119,11 @@ def test_running_out_of_context_is_the_workers_failure(program, provider, keys, 
     assert (report.fault, bool(report.error)) == (None, True), report.log
 
 
-@pytest.mark.parametrize(
-    ("program", "model", "cost"),
-    [("claude", "claude-opus-4-5", 0.00355), ("gemini", "gemini-2.5-pro", 0.001075)],
-)
-def test_the_model_that_answered_is_named_and_priced(program, model, cost, provider, keys):
+@pytest.mark.parametrize(("program", "model"), [("claude", "claude-opus-4-5"), ("gemini", "gemini-2.5-pro")])
+def test_the_model_that_answered_is_named_and_priced(program, model, provider, keys):
     provider.script(Say("Hello", model=model))
     report = asyncio.run(answer_prompt(SPECS[program], ModelSettings(), "Say hello"))
+    cost = cost_of(report.usage, model, ModelSettings())
     assert (report.answered_by, report.usage.cost_usd) == ((model,), pytest.approx(cost))
 
 

@@ -182,7 +182,7 @@ def test_a_program_can_renew_a_reusable_login_but_not_change_its_settings(instal
         ("codex", "Codex ran out of room in the model's context window.", None),
         ("codex", "The 'x' model is not supported when using Codex with a ChatGPT account.", "plan"),
         ("gemini", "This client is no longer supported for Gemini Code Assist for individuals.", "plan"),
-        ("aider", "litellm.ContextWindowExceededError: too much", None),
+        ("aider", "Model openai/gpt-4o-mini has hit a token limit!", None),
     ],
 )
 def test_a_fault_is_laid_at_the_right_door(program, said, blame, install, bench):

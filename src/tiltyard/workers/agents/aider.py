@@ -28,6 +28,7 @@ _FILE_KEY = re.compile(r"^(read|env-file|model-\w+-file)$")
 _TRANSCRIPT = "aider-transcript.txt"
 _TOKENS = re.compile(r"^Tokens: (.+ received)\.(?:\s+Cost: \$[\d.]+ message, \$([\d.]+) session)?", re.M)
 _FAILURE = re.compile(r"^litellm\.(\w+Error|Timeout): .*", re.M)
+_OUT_OF_TOKENS = re.compile(r"^Model \S+ has hit a token limit", re.M)
 _STATUSES = {
     "AuthenticationError": 401,
     "PermissionDeniedError": 403,
@@ -90,7 +91,13 @@ class Aider(AgentWorker):
         else:
             cost = 0.0 if fault and not replies else None
         text = _last_reply(assignment.scratch / _TRANSCRIPT)
-        return WorkerReport(text=text, usage=usage.model_copy(update={"cost_usd": cost}), fault=fault)
+        ran_out = _OUT_OF_TOKENS.search(result.stdout[replies[-1].end() if replies else 0 :])
+        return WorkerReport(
+            text=text,
+            usage=usage.model_copy(update={"cost_usd": cost}),
+            fault=fault,
+            error=f"stopped: {ran_out[0]}" if ran_out else None,
+        )
 
     def _cost(self, usage: Usage, replies: list[re.Match[str]], output: str) -> float | None:
         announced = re.search(r"^(?:Main model|Model): (\S+)", output, re.MULTILINE)
