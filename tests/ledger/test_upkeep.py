@@ -5,6 +5,7 @@ import os
 import sqlite3
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -60,9 +61,10 @@ def test_a_run_outlives_a_rewritten_history_and_a_renamed_folder(shell):
 def test_many_snapshots_share_their_files_and_a_few_packs(repo, monkeypatch):
     monkeypatch.setattr(keeping, "_MOST_PACKS", 4)
     repo.commit({"data": os.urandom(200_000)})
+    (Path(take_snapshot(Project.find()).store) / "objects/pack/pack-cut-short.pack").touch()
     snapshots = [(repo.commit({"n": str(n)}), take_snapshot(Project.find()))[1] for n in range(12)]
     packs = list(repo.path.glob(".tiltyard/git/*/objects/pack/*.pack"))
-    assert len(packs) <= 4 and sum(pack.stat().st_size for pack in packs) < 250_000
+    assert len(packs) <= 5 and sum(pack.stat().st_size for pack in packs) < 250_000
     prune_history(repo)
     assert all(pack_tree(snapshot) for snapshot in snapshots)
 

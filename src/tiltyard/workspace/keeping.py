@@ -118,7 +118,8 @@ def _pack(store: Path, names: Iterable[str], how: str) -> str:
 
 
 def _packs(store: Path) -> list[Path]:
-    return list(store.glob("objects/pack/*.pack"))
+    """By their indexes, which come last and go first, so that one left half made is passed over."""
+    return [index.with_suffix(".pack") for index in store.glob("objects/pack/*.idx")]
 
 
 def _replace(packs: Iterable[Path], by: str) -> None:
