@@ -1,6 +1,7 @@
 """A ledger that any released version wrote opens, whole, in this one. So does all else in its project."""
 
 import contextlib
+import itertools
 import shutil
 import sqlite3
 import tarfile
@@ -12,6 +13,7 @@ from tests.released.surface import entry_types, pinned
 from tests.released.tour import EVIDENCE, command
 from tests.support.repos import BUGGY
 from tiltyard.ledger import schema
+from tiltyard.ledger.events import Event
 from tiltyard.ledger.integrity import verify_ledger
 from tiltyard.ledger.store import Ledger
 
@@ -58,12 +60,18 @@ def project(request, shell):
 
 @pytest.fixture
 def in_place(project, shell):
-    """As if it had been made in this folder. A run names its repository, and can go on only there."""
+    """As if it had been made in this folder, with hashes to match."""
     (origin,) = stored("SELECT DISTINCT repo FROM runs")
     with contextlib.closing(sqlite3.connect(LEDGER)) as database, database:
         database.execute("DROP TRIGGER events_no_update")
         database.execute("UPDATE events SET payload = replace(payload, ?, ?)", (origin, str(shell.cwd)))
         database.execute("UPDATE runs SET repo = ?", (str(shell.cwd),))
+        digests = {}
+        for event in itertools.starmap(
+            Event, database.execute("SELECT * FROM events ORDER BY seq").fetchall()
+        ):
+            digests[event.stream] = event.digest_after(digests.get(event.stream, ""))
+            database.execute("UPDATE events SET digest = ? WHERE seq = ?", (digests[event.stream], event.seq))
     for path in shell.cwd.glob(".tiltyard/git/*/objects/info/alternates"):
         path.write_text(path.read_text().replace(origin, str(shell.cwd)))
     succeed("trust")
