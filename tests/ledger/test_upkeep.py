@@ -12,7 +12,7 @@ import pytest
 from tests.support import needs
 from tests.support.repos import BUGGY, FIX, QUICK_GATE, WRONG, Repo, reporting, statuses
 from tiltyard.config.project import Project
-from tiltyard.errors import EvidenceError
+from tiltyard.errors import EvidenceError, UsageError
 from tiltyard.ledger.integrity import verify_ledger
 from tiltyard.ledger.reclaiming import remove_artifacts
 from tiltyard.ledger.store import Ledger
@@ -56,6 +56,16 @@ def test_a_run_outlives_a_rewritten_history_and_a_renamed_folder(shell):
     assert repo.step(run, recheck, known_failures=["none"]).decision == "admit"
     repo.apply(run)
     assert "a + b" in repo.read("calc.py") and "NOTE" in repo.read("calc.py")
+
+
+def test_a_pruned_tag_is_not_held_against_a_patch(repo):
+    repo.git("tag", "v1")
+    run = repo.run(FIX, gates=[f"git describe --tags && {QUICK_GATE}"])
+    repo.git("tag", "-d", "v1")
+    prune_history(repo)
+    assert statuses(repo.step(run, recheck)) == ["invalid"]
+    with pytest.raises(UsageError, match="tags or history"):
+        repo.step(run, recheck, known_failures=["none"])
 
 
 def test_many_snapshots_share_their_files_and_a_few_packs(repo, monkeypatch):

@@ -61,7 +61,7 @@ class Snapshot(Record):
     refs: str | None = None
     """Where, in the store, the user's tags and branches are kept."""
     left_history_behind: bool = False
-    """The user's checkout has a history, but this copy of it was sent to another machine."""
+    """It lacks history that the checkout had: it was sent to another machine, or git has pruned it."""
 
     def in_project(self, root: str) -> "Snapshot":
         """Where it is now, if it lay in its project's own folder and that was moved or copied to `root`."""

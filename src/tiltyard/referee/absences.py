@@ -32,7 +32,9 @@ def missing_modules(run: GateRun) -> list[str]:
 def absent_part(run: GateRun, contract: Contract, goal: Goal) -> str | None:
     """What the user has and the checkout lacks. Any other module may be one that the task is to write."""
     if contract.base and contract.base.left_history_behind and _wants_history(run, contract):
-        return "it needs git's tags or history, which a cluster's nodes do not get. Leave out --executor"
+        return (
+            "it needs git's tags or history, which were pruned, or not sent to a cluster. Start a local run"
+        )
     unloadable = having(run.outcomes, "unloadable")
     is_blocked = any(not is_known_failure(test, contract.rules.known_failures) for test in unloadable)
     if contract.base is None or (run.ran_a_test and not is_blocked):

@@ -6,6 +6,7 @@ from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
 from tiltyard.errors import UsageError
 from tiltyard.records.runs import RunReopened
 from tiltyard.runs.deciding.decision import decide
+from tiltyard.runs.loop import refuse_unrunnable
 from tiltyard.runs.planning.contracts import check_rules, checked_level
 from tiltyard.runs.session import Session
 from tiltyard.runs.state import Run
@@ -37,6 +38,7 @@ async def recheck(
     if known_failures:
         on_base = await session.execute(BaselineJob(contract=contract, goal=plan.goal), "base")
         baseline, files = on_base.found, dict(on_base.files)
+        refuse_unrunnable(baseline)
     # A patch that never reached the gates, as after a timeout or a question, has nothing to gain.
     tested = [each for each in run.round if each.findings.gates and each.status != "asked" and not each.fault]
     jobs = (

@@ -58,6 +58,8 @@ def revived(snapshot: Snapshot) -> Snapshot:
     refs = listing.read_bytes().splitlines(keepends=True) if snapshot.refs and listing.exists() else []
     head, tips = snapshot.head or snapshot.commit, [line.split()[0].decode() for line in refs]
     present = set(_resolved(git, [head, snapshot.commit, *tips]))
+    if not present.issuperset([head, *tips]):
+        snapshot = snapshot.model_copy(update={"left_history_behind": True})
     if head not in present or snapshot.commit not in present:
         parent = ["-p", head] if head in present else []
         commit = git.text("commit-tree", snapshot.tree, *parent, "-m", "Base", env=FIXED_DATE)
