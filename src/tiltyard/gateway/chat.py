@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tiltyard.gateway.wire import Json, ModelCall, ToolCall, Transcript, WireError, openai_usage, text_of
+from tiltyard.gateway.wire import Json, ModelCall, RelayedCall, Transcript, WireError, openai_usage, text_of
 from tiltyard.rollout.variants import Deployment
 
 
@@ -29,7 +29,7 @@ class ChatTranscript(Transcript):
         self.say(text_of(message.get("content") or message.get("refusal")), index)
         self.finished |= bool(choice.get("finish_reason"))
         for position, part in enumerate(message.get("tool_calls") or ()):
-            call = self.calls.setdefault((index, part.get("index", position)), ToolCall())
+            call = self.calls.setdefault((index, part.get("index", position)), RelayedCall())
             function = part.get("function") or part.get("custom") or {}
             call.name = call.name or str(function.get("name") or "")
             call.add(function.get("arguments") or function.get("input"))

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from tiltyard.gateway.wire import Json, ModelCall, ToolCall, Transcript, WireError, objects_in, text_of
+from tiltyard.gateway.wire import Json, ModelCall, RelayedCall, Transcript, WireError, objects_in, text_of
 from tiltyard.records.usage import Usage
 from tiltyard.rollout.variants import Deployment
 
@@ -23,11 +23,11 @@ _ERROR_TYPES = {
 }
 
 
-def _tool_call(block: Json) -> ToolCall | None:
+def _tool_call(block: Json) -> RelayedCall | None:
     """The provider itself runs a `server_tool_use` or an `mcp_tool_use`."""
     if not str(block.get("type")).endswith("tool_use"):
         return None
-    call = ToolCall(str(block.get("name") or ""), is_answered=block["type"] != "tool_use")
+    call = RelayedCall(str(block.get("name") or ""), is_answered=block["type"] != "tool_use")
     call.add(block.get("input"))
     return call
 

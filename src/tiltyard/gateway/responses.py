@@ -5,7 +5,7 @@ import json
 from tiltyard.gateway.wire import (
     Json,
     ModelCall,
-    ToolCall,
+    RelayedCall,
     Transcript,
     WireError,
     objects_in,
@@ -18,12 +18,12 @@ _RUN_BY_THE_PROVIDER = ("web_search", "file_search", "code_interpreter", "image_
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
-def _tool_call(item: Json) -> ToolCall | None:
+def _tool_call(item: Json) -> RelayedCall | None:
     kind = str(item.get("type"))
     if not kind.endswith(("_call", "_approval_request")):
         return None
     tool = kind.removesuffix("_call")
-    call = ToolCall(str(item.get("name") or tool), is_answered=tool in _RUN_BY_THE_PROVIDER)
+    call = RelayedCall(str(item.get("name") or tool), is_answered=tool in _RUN_BY_THE_PROVIDER)
     call.add(next((item[key] for key in ("arguments", "input", "action", "operation") if key in item), ""))
     return call
 
@@ -50,7 +50,7 @@ class ResponsesTranscript(Transcript):
         if kind in ("response.output_text.delta", "response.refusal.delta"):
             self.say(text_of(event["delta"]))
         elif kind in ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta"):
-            self.calls.setdefault((0, index), ToolCall()).add(event["delta"])
+            self.calls.setdefault((0, index), RelayedCall()).add(event["delta"])
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self.say("")
             self._take_call(index, event["item"])

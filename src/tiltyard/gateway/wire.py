@@ -90,7 +90,7 @@ _SAMPLING = ("temperature", "top_p", "top_k")
 
 
 @dataclass
-class ToolCall:
+class RelayedCall:
     name: str = ""
     is_answered: bool = False
     """The provider ran it, so the reply does not wait for the caller."""
@@ -116,7 +116,7 @@ class Transcript(ABC):
     model: str | None = None
     """The one that answered."""
     texts: dict[int, list[str]] = field(default_factory=dict)
-    calls: dict[tuple[int, int], ToolCall] = field(default_factory=dict)
+    calls: dict[tuple[int, int], RelayedCall] = field(default_factory=dict)
     """By choice, and place in it."""
     _unended: bytes = b""
 

@@ -14,9 +14,9 @@ from tiltyard.judging.judges import Judge
 from tiltyard.judging.questions import (
     TEXT,
     VERDICT,
-    Form,
     InvalidReplyError,
     Question,
+    ReplyForm,
     read_scores,
     reply_fields,
     texts_in,
@@ -207,7 +207,7 @@ _CRITERION = Criterion(
     description="Whether the two understood the task in the same way. Differences of naming, structure, "
     "style or quality do not count: only a difference that whoever set the task would have to settle.",
 )
-_FORM = Form(
+_FORM = ReplyForm(
     "reading",
     'Reply with one JSON object: {"first": the task as A understood it, in one sentence, "second": the same '
     'for B, "relation": "same", or "different" if at most one can be what was meant, or "separate_parts" if '

@@ -30,7 +30,7 @@ BY_LETTER = "Which is better, A or B? Answer with one letter."
 
 
 @dataclass(frozen=True)
-class Form:
+class ReplyForm:
     """The kind of reply that is wanted. Reasons come before conclusions, so that they can inform them."""
 
     kind: str
@@ -47,14 +47,14 @@ TEXT: dict[str, Any] = {"type": "string"}
 TEXTS: dict[str, Any] = {"type": "array", "items": TEXT}
 _SCORE = {"type": "integer", "enum": list(range(LOWEST_SCORE, HIGHEST_SCORE + 1))}
 
-SCORES = Form(
+SCORES = ReplyForm(
     "scores",
     "Judge on this criterion alone. Cite your evidence first. Then score each candidate with a whole number "
     "from 1 to 20, where 1 surely fails, 10 is borderline, and 20 is checked and right. Reply with one JSON "
     'object: {"criterion_id": the id above, "evidence": [short texts], "score_a": number, "score_b": number}',
     {"criterion_id": TEXT, "evidence": TEXTS, "score_a": _SCORE, "score_b": _SCORE},
 )
-VERDICT = Form(
+VERDICT = ReplyForm(
     "verdict",
     'Cite your evidence first. Then say which is better on this criterion: "first" for A, "second" for B, '
     '"tie", or "cannot_judge" if what you were shown is not enough to tell. Reply with one JSON object: '
@@ -74,7 +74,7 @@ class Question:
     second: str
     criterion: Criterion
     note: str = ""
-    form: Form = field(default=SCORES, repr=False)
+    form: ReplyForm = field(default=SCORES, repr=False)
     reask: bool = False
 
     def head(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from tiltyard.errors import UsageError
 from tiltyard.judging.asking import ask_judge
 from tiltyard.judging.judges import Judge
-from tiltyard.judging.questions import TEXT, Form, Question
+from tiltyard.judging.questions import TEXT, Question, ReplyForm
 from tiltyard.judging.ranking import mean_score
 from tiltyard.judging.rubrics import slug
 from tiltyard.judging.selectors.matches import Matches, soft_win
@@ -38,7 +38,9 @@ NO_WINNER: dict[Withheld, str] = {
     "below_minimum": "no candidate was scored up to the rubric's minimum",
 }
 _MOST_QUOTES = 8
-_SUMMARY = Form("summary", 'Reply with one JSON object: {"summary": one short paragraph}', {"summary": TEXT})
+_SUMMARY = ReplyForm(
+    "summary", 'Reply with one JSON object: {"summary": one short paragraph}', {"summary": TEXT}
+)
 
 
 @dataclass(frozen=True)

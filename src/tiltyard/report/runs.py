@@ -7,7 +7,7 @@ from tiltyard.ledger.run_index import RunRow
 from tiltyard.records.words import headline
 from tiltyard.render import description as d
 from tiltyard.runs.spending import resume_with_money
-from tiltyard.runs.standing import OVERTURNED, Standing
+from tiltyard.runs.standing import OVERTURNED, RunStanding
 from tiltyard.runs.state import Run
 
 _UNDECIDED = {
@@ -35,13 +35,13 @@ def resume_command(run_id: str, status: str, reason: str) -> str | None:
     return commands.get(status)
 
 
-def marks(standing: Standing) -> d.Text:
+def marks(standing: RunStanding) -> d.Text:
     """What people have done, beyond what its status says."""
     review = standing.review if standing.review != standing.status else None
     return d.joined([d.Mark("applied") if standing.is_applied else None, d.Mark(review) if review else None])
 
 
-def feedback_form(run: Run, standing: Standing) -> d.Block:
+def feedback_form(run: Run, standing: RunStanding) -> d.Block:
     if not (name := standing.taken_attempt_id) or not run.ruling:
         return None
     subject = f"{run.attempt(name).worker} ({name})"
@@ -54,7 +54,7 @@ def cancel_form(run: Run, attempt_id: str = "") -> d.Form:
     return d.Form("cancel", {"run_id": run.run_id, "seen": run.as_seen, "attempt_id": attempt_id})
 
 
-def under_heading(row: RunRow, standing: Standing, description: d.Description) -> d.Description:
+def under_heading(row: RunRow, standing: RunStanding, description: d.Description) -> d.Description:
     """With what says which run it is."""
     about: list[d.Text] = [
         (d.tag(row.kind), f" Run {row.run_id}"),
@@ -72,7 +72,7 @@ def under_heading(row: RunRow, standing: Standing, description: d.Description) -
 
 
 def run_grid(
-    rows: Sequence[RunRow], standings: Sequence[Standing], more: Mapping[str, Sequence[d.Text]]
+    rows: Sequence[RunRow], standings: Sequence[RunStanding], more: Mapping[str, Sequence[d.Text]]
 ) -> d.Grid:
     """`more` holds further columns, by their headers."""
     cells = [
@@ -94,7 +94,7 @@ def run_grid(
 
 
 def describe_runs(
-    rows: Sequence[RunRow], standings: Sequence[Standing], following: str | None
+    rows: Sequence[RunRow], standings: Sequence[RunStanding], following: str | None
 ) -> d.Description:
     """`following` is the last of them, if there are older ones."""
     if not rows:

@@ -31,7 +31,7 @@ from tiltyard.report.runs import cancel_form, feedback_form, reason_for, resume_
 from tiltyard.runs.activity import activity_of
 from tiltyard.runs.entries import PersonReply, ProposedTests, PullRequest, RouteEnded, Wave
 from tiltyard.runs.next_step import allowing_command, next_command
-from tiltyard.runs.standing import Standing, standing_of
+from tiltyard.runs.standing import RunStanding, standing_of
 from tiltyard.runs.state import Run
 
 _CAMP_LINES = 30
@@ -127,7 +127,7 @@ def _in_full(run: Run, row: RunRow, status: str, read: ReadArtifact) -> d.Blocks
 # The decision.
 
 
-def _decision(ledger: Ledger, run: Run, standing: Standing, ruling: Decision) -> Iterator[d.Block]:
+def _decision(ledger: Ledger, run: Run, standing: RunStanding, ruling: Decision) -> Iterator[d.Block]:
     is_on_offer = ruling.verdict == "admit" or ruling.needs == "approval"
     shown = standing.taken_attempt_id or run.leading_attempt_id
     if standing.is_applied and shown:
@@ -293,7 +293,7 @@ class _Claim(NamedTuple):
     """The part of the page that holds the evidence in full."""
 
 
-def _claims(run: Run, standing: Standing) -> d.Section:
+def _claims(run: Run, standing: RunStanding) -> d.Section:
     claims = [
         *_of_gates(run),
         *(_of_attempt(run, each, standing) for each in run.attempts),
@@ -328,7 +328,7 @@ def _of_gates(run: Run) -> Iterator[_Claim]:
         yield _Claim(claim, required, "pass", evidence, "Passing verifies a patch.", "base")
 
 
-def _of_attempt(run: Run, attempt: Attempt, standing: Standing) -> _Claim:
+def _of_attempt(run: Run, attempt: Attempt, standing: RunStanding) -> _Claim:
     contract = run.plan.contract
     required = "Every gate passes" if contract.rules.gates else "It finishes with a result"
     if contract.base and contract.rules.gates:
@@ -369,7 +369,7 @@ def _of_judge(run: Run) -> Iterator[_Claim]:
         yield _Claim(claim, "The judge prefers it to no change.", status, approval.reason, follows, "judge")
 
 
-def _of_person(run: Run, standing: Standing) -> Iterator[_Claim]:
+def _of_person(run: Run, standing: RunStanding) -> Iterator[_Claim]:
     claim, required = "The result is what was wanted", "A person accepts or applies it."
     if standing.review:
         said = [each for each in run.feedback_on(standing.taken_attempt_id or "") if each.review]

@@ -25,7 +25,7 @@ class Step(Record):
     cost_usd: float
 
 
-class Option(Record):
+class StrategyEstimate(Record):
     """One strategy, and what is expected of it."""
 
     strategy: Strategy
@@ -52,7 +52,7 @@ class RoutePlan(Record):
     strategy: Strategy
     strategy_reason: str | None
     """None where there was no choice to make."""
-    options: tuple[Option, ...]
+    options: tuple[StrategyEstimate, ...]
     wrong_cost: float
     worth: float
     worth_reason: str

@@ -13,10 +13,10 @@ from tiltyard.routing.beliefs import SIZE, Beliefs, Seen, TaskEffect
 from tiltyard.routing.cascade import MARGIN, Outlook, Stakes, Try, outlook
 from tiltyard.routing.explanations import (
     Advice,
-    Option,
     RoutePlan,
     Step,
     Stop,
+    StrategyEstimate,
     interval,
     passing,
     quoted_cost,
@@ -105,7 +105,7 @@ class ScriptWeigher:
     slots: int
     opinion_limits: OpinionLimits
 
-    def best_pair(self, usual: int) -> Option | None:
+    def best_pair(self, usual: int) -> StrategyEstimate | None:
         """Two cheaper workers, and then either the strongest or the one that would usually go first."""
         ease, known = self.view.ease_after(self.progress.failed), self._known
         scripts = [
@@ -141,7 +141,7 @@ class ScriptWeigher:
 
     def _follow(
         self, script: Sequence[int], held: Floats, no_patch: Floats, is_short: bool = False
-    ) -> Option:
+    ) -> StrategyEstimate:
         """`held` is the chance, at each ease, that the best patch so far is right, and that it is wrong."""
         match = (_CORROBORATE if is_short else _AGREE)[:, :, None]
         admitted, cost = np.zeros(2), 0.0
@@ -154,7 +154,7 @@ class ScriptWeigher:
             no_patch = no_patch * fails
         right, wrong = (admitted if is_short else admitted + held.sum(axis=1)).tolist()
         asking = ASKING * self.stakes.worth * float(held.sum()) if is_short else 0.0
-        return Option(
+        return StrategyEstimate(
             strategy="second_opinion",
             workers=tuple(self.names[worker] for worker in script),
             p_right=right,
@@ -193,7 +193,7 @@ class ScriptWeigher:
         return len(script) <= self.slots and sum(self.costs[worker] for worker in script) <= budget
 
 
-def explain_choice(direct: Option, pair: Option | None) -> str:
+def explain_choice(direct: StrategyEstimate, pair: StrategyEstimate | None) -> str:
     straight = f"going straight to {direct.workers[0]} ({_figures(direct)})"
     if pair is None:
         return f"The gate is weak, so it is {straight}. No two cheaper workers can be asked first."
@@ -203,7 +203,7 @@ def explain_choice(direct: Option, pair: Option | None) -> str:
     return f"The gate is weak, and {better} beats {worse}."
 
 
-def _figures(option: Option) -> str:
+def _figures(option: StrategyEstimate) -> str:
     return f"{option.p_right:.0%} right, {option.p_wrong:.0%} wrong, about ${option.cost_usd:.3g}"
 
 
@@ -295,7 +295,7 @@ class NextMove:
             duel_reason=duel_reason if len(names) > 1 else None,
         )
 
-    def _paired(self, pair: Option) -> dict[str, object]:
+    def _paired(self, pair: StrategyEstimate) -> dict[str, object]:
         """How a plan that buys a second opinion differs from the direct one."""
         return {
             "strategy": pair.strategy,
@@ -310,7 +310,7 @@ class NextMove:
             "duel_reason": None,
         }
 
-    def _direct(self, order: Sequence[int]) -> Option:
+    def _direct(self, order: Sequence[int]) -> StrategyEstimate:
         """What comes of trying these in turn, and taking the first patch that passes."""
         right, wrong, cost, all_failed = 0.0, 0.0, 0.0, 1.0
         for place, worker in enumerate(order):
@@ -319,7 +319,7 @@ class NextMove:
             wrong += all_failed * (step.p_accept - step.p_right)
             cost += step.cost_usd * (1.0 if worker in self.next else all_failed)
             all_failed *= 1 - step.p_accept
-        return Option(
+        return StrategyEstimate(
             strategy="direct",
             workers=tuple(self.names[worker] for worker in order),
             p_right=right,

@@ -22,7 +22,7 @@ _PAGE = 500
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunStanding:
     status: str
     """The decision, or `finished`, `rejected`, `reverted`, `queued`, `running` or `interrupted`."""
     taken_attempt_id: str | None
@@ -32,7 +32,7 @@ class Standing:
     """The last word on that attempt."""
 
 
-def standing_of(ledger: Ledger, row: RunRow, its_events: Iterable[Event]) -> Standing:
+def standing_of(ledger: Ledger, row: RunRow, its_events: Iterable[Event]) -> RunStanding:
     """Of the events, only those that tell of people's deeds are needed."""
     taken, is_applied, reviews = row.winner_attempt_id, False, dict[str | None, str]()
     for event in its_events:
@@ -53,10 +53,10 @@ def standing_of(ledger: Ledger, row: RunRow, its_events: Iterable[Event]) -> Sta
         status = "finished"
     else:
         status = review if review and review in OVERTURNED else row.decision
-    return Standing(status, taken, is_applied, review)
+    return RunStanding(status, taken, is_applied, review)
 
 
-def standings(ledger: Ledger, rows: Sequence[RunRow]) -> list[Standing]:
+def standings(ledger: Ledger, rows: Sequence[RunRow]) -> list[RunStanding]:
     """Without reading the rest of their events."""
     deeds, names = defaultdict(list), {each.entry_type for each in _DEEDS}
     touched = [row.run_id for row in rows if row.review]

@@ -17,7 +17,7 @@ from tiltyard.records.usage import Spend
 from tiltyard.records.words import utc, visible
 from tiltyard.render import description as d
 from tiltyard.report.runs import run_grid
-from tiltyard.runs.standing import CONTESTED_MODES, OVERTURNED, Standing, standings
+from tiltyard.runs.standing import CONTESTED_MODES, OVERTURNED, RunStanding, standings
 from tiltyard.tables.writer import csv_text
 from tiltyard.web.site import Fields
 from tiltyard.web.source import LedgerSource
@@ -31,7 +31,7 @@ _LONGEST_FILTER, _MOST_WORDS = 200, 8
 @dataclass(frozen=True)
 class ListedRun:
     row: RunRow
-    standing: Standing
+    standing: RunStanding
     winner: str | None
     """Whose attempt was taken."""
     spend: Spend

@@ -20,7 +20,7 @@ from tiltyard.records.usage import Spend
 from tiltyard.routing.memory import Memory
 from tiltyard.runs.entries import Feedback, PersonReply, RunPlan, Wave
 from tiltyard.runs.learning.results import known_right
-from tiltyard.runs.standing import OVERTURNED, Standing, standing_of
+from tiltyard.runs.standing import OVERTURNED, RunStanding, standing_of
 from tiltyard.runs.state import Run
 
 FEWEST_HOLDOUT_TASKS = 10
@@ -277,7 +277,7 @@ def _group(row: RunRow, by: Grouping) -> str:
     )
 
 
-def _shares_by_worker(run: Run, row: RunRow, standing: Standing) -> dict[str, _Tally]:
+def _shares_by_worker(run: Run, row: RunRow, standing: RunStanding) -> dict[str, _Tally]:
     shares: defaultdict[str, _Tally] = defaultdict(_Tally)
     starts = {start.attempt_id: (start, wave) for wave in run.entries(Wave) for start in wave.starts}
     workers = {name: start.worker for name, (start, _) in starts.items()} | {
@@ -305,7 +305,7 @@ def _shares_by_worker(run: Run, row: RunRow, standing: Standing) -> dict[str, _T
     return shares
 
 
-def _results(run: Run, standing: Standing, attempt: Attempt) -> dict[str, float]:
+def _results(run: Run, standing: RunStanding, attempt: Attempt) -> dict[str, float]:
     feedback, findings = run.entries(Feedback), attempt.findings
     minutes = sum(each.minutes or 0 for each in feedback if each.attempt_id == attempt.attempt_id)
     is_taken = attempt.attempt_id == standing.taken_attempt_id
