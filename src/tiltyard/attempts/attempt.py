@@ -28,7 +28,8 @@ from tiltyard.referee.blame import why_worker_was_let_down
 from tiltyard.referee.examination import Referee
 from tiltyard.referee.gates import run_gate
 from tiltyard.referee.neighbours import working
-from tiltyard.referee.prepared_checkout import PreparedCheckout, SetupError, in_thread, prepare_checkout
+from tiltyard.referee.preparation import prepare_checkout
+from tiltyard.referee.prepared_checkout import PreparedCheckout, SetupError, in_thread
 from tiltyard.referee.scratch_files import Tidied, tidy
 from tiltyard.workers.protocol import Assignment, Progress, Worker, load_worker
 from tiltyard.workspace.checkout import CaptureError

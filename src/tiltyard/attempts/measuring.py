@@ -18,7 +18,8 @@ from tiltyard.records.contract import Contract
 from tiltyard.records.evidence import Baseline, Findings, Status
 from tiltyard.records.journal import Journal
 from tiltyard.records.measuring import Benchmark, BenchSide, Measurement, Require
-from tiltyard.referee.prepared_checkout import PreparedCheckout, SetupError, prepare_checkout
+from tiltyard.referee.preparation import prepare_checkout
+from tiltyard.referee.prepared_checkout import PreparedCheckout, SetupError
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.locks import host_busy, host_quiet
 from tiltyard.workspace.trees import Trees

@@ -16,7 +16,8 @@ from tiltyard.records.words import counted, listed
 from tiltyard.referee import blame
 from tiltyard.referee.gates import GateRun, run_gate, tests_run
 from tiltyard.referee.neighbours import Neighbours
-from tiltyard.referee.prepared_checkout import PreparedCheckout, SetupError, in_thread, prepare_checkout
+from tiltyard.referee.preparation import prepare_checkout
+from tiltyard.referee.prepared_checkout import PreparedCheckout, SetupError, in_thread
 from tiltyard.referee.python_environment import arrange_imports
 from tiltyard.referee.weighing import FAILING, Standard, having, is_known_failure
 from tiltyard.workspace.git import Git

@@ -15,7 +15,7 @@ from tiltyard.referee.gate_runner import Candidate, GateRunner
 from tiltyard.referee.gates import run_gate
 from tiltyard.referee.guarded import Guarded, PatchSplitter, protected_edits
 from tiltyard.referee.own_tests import with_proving_tests
-from tiltyard.referee.prepared_checkout import prepare_checkout
+from tiltyard.referee.preparation import prepare_checkout
 from tiltyard.referee.public_api import with_api_changes
 from tiltyard.referee.python_environment import removed_but_imported
 from tiltyard.referee.weighing import Standard, Weight, lost_titles

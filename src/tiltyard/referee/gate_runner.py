@@ -12,7 +12,8 @@ from tiltyard.referee import blame
 from tiltyard.referee.gates import GateRun, cheap_first, run_gate
 from tiltyard.referee.guarded import Guarded
 from tiltyard.referee.neighbours import Neighbours
-from tiltyard.referee.prepared_checkout import SetupError, prepare_checkout
+from tiltyard.referee.preparation import prepare_checkout
+from tiltyard.referee.prepared_checkout import SetupError
 from tiltyard.referee.weighing import Standard
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, Trees

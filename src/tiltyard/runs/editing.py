@@ -12,7 +12,8 @@ from tiltyard.records.base import Artifacts, Record, printable
 from tiltyard.records.contract import Contract
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.runs import RunReopened
-from tiltyard.referee.prepared_checkout import SetupError, in_thread, prepare_checkout
+from tiltyard.referee.preparation import prepare_checkout
+from tiltyard.referee.prepared_checkout import SetupError, in_thread
 from tiltyard.runs.entries import Feedback, PersonReply
 from tiltyard.runs.loop import drive_task
 from tiltyard.runs.session import Order, Session, current_person
