@@ -92,6 +92,7 @@ class Baseline(Entry):
     """Why setup or a gate does not work at all, whatever the patch."""
     output: str = ""
     """The end of what it printed then."""
+    has_setup_failed: bool = False
     invalid: str | None = None
     """Why the gates, though they run, would not be testing the candidate."""
 

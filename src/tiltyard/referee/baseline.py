@@ -49,6 +49,7 @@ class _CannotRunError(Exception):
     def __init__(self, run: GateRun, cause: str) -> None:
         super().__init__(run.setup_failure or f"the gate `{run.gate.command}` cannot run: {cause}")
         self.output = run.process.output.strip()[-_SHOWN_CHARACTERS:]
+        self.is_setup = bool(run.setup_failure)
 
 
 async def take_baseline(
@@ -63,7 +64,9 @@ async def take_baseline(
     try:
         return await _Survey(contract, imports.roots, files, goal).baseline(earlier)
     except _CannotRunError as error:
-        return Baseline(cannot_run=printable(str(error)), output=error.output)
+        return Baseline(
+            cannot_run=printable(str(error)), output=error.output, has_setup_failed=error.is_setup
+        )
 
 
 class _Survey:

@@ -21,14 +21,13 @@ from tiltyard.workspace.sandbox import Sandbox
 from tiltyard.workspace.toolchains import paths_named_in, program_paths
 
 SETUP_SECONDS = 1800
-SETUP_COMMAND = "the setup command"
 T = TypeVar("T")
 
 
 class SetupError(Exception):
     def __init__(self, command: str, result: ProcessResult) -> None:
         ending = "timed out" if result.timed_out else f"exited with code {result.exit_code}"
-        super().__init__(f"{SETUP_COMMAND} `{command}` {ending}")
+        super().__init__(f"the setup command `{command}` {ending}")
         self.result = result
 
 

@@ -22,7 +22,6 @@ from tiltyard.ledger.store import Ledger
 from tiltyard.records.base import Entry, printable
 from tiltyard.records.evidence import Baseline
 from tiltyard.records.runs import CancelAsked, Decision, RunReopened, RunStarted
-from tiltyard.referee.prepared_checkout import SETUP_COMMAND
 from tiltyard.runs.cancelling import cancel_attempt, record_stopped
 from tiltyard.runs.entries import Plan, RunPlan
 from tiltyard.runs.notifying import notify
@@ -176,7 +175,7 @@ def refuse_unrunnable(baseline: Baseline) -> None:
         fix = (
             "Give another with --setup. Or use what you have installed already: `--setup true` with "
             "`--copy node_modules` or `--copy .venv`. In tiltyard.toml these are `setup` and `copies`."
-            if SETUP_COMMAND in baseline.cannot_run
+            if baseline.has_setup_failed
             else "Correct the command, or provide what it needs with --setup or --copy."
         )
         message = f"On the unchanged base, {baseline.cannot_run}.{printed}"
