@@ -183,6 +183,21 @@ def test_packages_that_are_copied_in_are_not_installed_again(shell):
     assert check(shell, "--copy", "node_modules", gate=None).json["decision"] == "admit"
 
 
+def test_work_that_adds_a_dependency_gets_it_installed_beside_those_copied_in(shell):
+    def manifest(*needs):
+        return json.dumps({"scripts": {"test": "run"}, "devDependencies": dict.fromkeys(needs, "1")})
+
+    repo = Repo(
+        shell.cwd, {"package.json": manifest("old"), "calc.py": BUGGY, ".gitignore": "node_modules\n"}
+    )
+    repo.write({"calc.py": FIXED, "package.json": manifest("old", "added"), "node_modules/old/index.js": ""})
+    install = "if grep -q added package.json; then mkdir -p node_modules/added; fi"
+    npm = f'#!/bin/sh\nif test "$1" = test; then test -d node_modules/added; else {install}; fi\n'
+    (shell.bin / "npm").write_text(npm)
+    (shell.bin / "npm").chmod(0o755)
+    assert outcomes(check(shell, "--copy", "node_modules", gate=None)) == {"working-files": "passed"}
+
+
 def test_a_gutted_test_is_not_called_fixed_and_the_question_says_how_to_refuse(repo, shell):
     repo.write({"test_calc.py": TESTS.replace("assert add(2, 3) == 5", "pass")})
     said = " ".join(shell.tiltyard("check").stdout.split())

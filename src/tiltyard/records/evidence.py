@@ -71,6 +71,8 @@ class BaseGate(Record):
     """The fixed ports that it listens on."""
     awaits_tests: bool = False
     """It names tests that the task is to write."""
+    times_failed: int = 0
+    """The undisturbed runs that failed with these outcomes, with those of earlier checks of this base."""
 
     @property
     def shows_need(self) -> bool:

@@ -177,6 +177,7 @@ class _Survey:
             test_files=tuple(sorted(run.report.files if run.report else ())),
             rewrites=steady.rewrites,
             ports=steady.ports,
+            times_failed=steady.times_failed,
             awaits_tests=is_awaited or bool(unwritten and unwritten == having(run.outcomes, *FAILING)),
         )
 

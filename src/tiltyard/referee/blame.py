@@ -165,6 +165,7 @@ class Steady:
     last_words: str | None
     ports: tuple[int, ...]
     rewrites: tuple[str, ...]
+    times_failed: int
 
 
 async def settle_base(
@@ -173,7 +174,7 @@ async def settle_base(
     """A failure on the base shows a need only if it repeats: now, or as it did `earlier` on this base."""
     runs = [first]
     if earlier and _fails_as_before(first, earlier):
-        return _steady(runs)
+        return replace(_steady(runs), times_failed=earlier.times_failed + 1)
     while len(runs) < MOST_RUNS and _is_base_in_doubt(runs, standard):
         runs.append(
             await again(
@@ -184,7 +185,7 @@ async def settle_base(
 
 
 def _fails_as_before(run: GateRun, earlier: BaseGate) -> bool:
-    """In the same way, and with nothing about it that only further runs could tell."""
+    """In the way that was fully repeated then, with nothing that only further runs could tell."""
     now = _steady([run])
     is_plain = not (earlier.flaky or earlier.is_unsteady or earlier.ports or run.ports.own or obstacle(run))
     is_same = (run.outcomes, now.failures, now.last_words) == (
@@ -192,7 +193,8 @@ def _fails_as_before(run: GateRun, earlier: BaseGate) -> bool:
         earlier.failures,
         earlier.last_words,
     )
-    return earlier.shows_need and is_plain and is_same and bool(_sound_on_base([run]))
+    was_repeated = earlier.shows_need and earlier.times_failed >= repeats_needed(run)
+    return was_repeated and is_plain and is_same and now.times_failed == 1
 
 
 def _steady(runs: Sequence[GateRun]) -> Steady:
@@ -211,6 +213,9 @@ def _steady(runs: Sequence[GateRun]) -> Steady:
         last_words=endings.pop() if len(endings) == 1 else None,
         ports=_fixed_ports(runs),
         rewrites=tuple(sorted({path for run in runs for path in run.rewritten})),
+        times_failed=sum(
+            not run.process.ok and run.outcomes == fullest.outcomes for run in _sound_on_base(runs)
+        ),
     )
 
 

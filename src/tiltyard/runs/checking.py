@@ -12,7 +12,7 @@ from tiltyard.config.options import RunOptions
 from tiltyard.config.project import CONFIG_NAME, Project, parse_settings
 from tiltyard.config.settings import Settings
 from tiltyard.config.trust import is_trusted, set_aside, untrusted
-from tiltyard.ecosystems.registry import detect_conventions
+from tiltyard.ecosystems.registry import detect_conventions, patterns
 from tiltyard.errors import UsageError
 from tiltyard.ledger.run_index import new_run_id
 from tiltyard.ledger.store import Ledger
@@ -27,6 +27,7 @@ from tiltyard.runs.planning.contracts import freeze_contract, is_package, with_b
 from tiltyard.runs.planning.workers import checked_kind
 from tiltyard.workspace.git import Git
 from tiltyard.workspace.guard import scratch_folder
+from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.sandbox import confinement_warnings
 from tiltyard.workspace.snapshot import head_commit, is_shallow_clone, snapshot_of_revision, take_snapshot
 from tiltyard.workspace.trees import PatchConflictError, Trees
@@ -77,11 +78,12 @@ def plan_check(
             project, trees.read(base.tree, CONFIG_NAME) if own is None else own, options
         )
         patches = {each.name: _patch(project, trees, each, own) for each in works}
+        changed = {change.path for each in works for change in trees.changes(base.tree, each.files.tree)}
     if not any(patches.values()):
         began = options.base or f"{base.commit[:10]}, where it left the default branch"
         raise NothingToCheckError(f"There is no change in {listed(list(patches))} since {began}.")
     task = printable(task.strip()) or _story(project, works)
-    contract = freeze_contract(project, _with_gates(project, settings, options), options, base)
+    contract = freeze_contract(project, _with_gates(project, settings, options, changed), options, base)
     if options.bench:
         contract = with_bench_gate(contract, options.bench, options.bench_require, task)
     kind = options.kind and checked_kind(options.kind)
@@ -239,12 +241,15 @@ def _settings(project: Project, content: bytes | None, options: RunOptions) -> t
     return settings.harmless_part(), [set_aside(path)]
 
 
-def _with_gates(project: Project, settings: Settings, options: RunOptions) -> Settings:
+def _with_gates(project: Project, settings: Settings, options: RunOptions, changed: set[str]) -> Settings:
     """With none given or configured, those that `init` would propose."""
     if options.gates or settings.referee.gates:
         return settings
     cwd = project.package if is_package(project.root / project.package) else "."
-    found = detect_conventions(project.root / cwd, (*options.copies, *settings.referee.copies))
+    # What the user has installed may lack a dependency that the work adds.
+    has_new_needs = any(matches(path, patterns("setup_inputs")) for path in changed)
+    installed = () if has_new_needs else (*options.copies, *settings.referee.copies)
+    found = detect_conventions(project.root / cwd, installed)
     if not (found.gates or options.hidden_gates or options.hidden_files or settings.referee.hidden_files):
         fix = 'Say how they run, as in --gate "make test".'
         raise UsageError("no_gates", f"No tests were found in {project.root / cwd}.", fix)
