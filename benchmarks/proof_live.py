@@ -55,7 +55,7 @@ def user_of(sdist, root):
     archive = next((CACHE / sdist).glob("*.tar.gz"))
     subprocess.run(["tar", "--no-same-owner", "-xf", archive], cwd=shell.cwd, check=True)
     (shell.cwd,) = shell.cwd.iterdir()
-    Repo(shell.cwd, {".gitignore": "*.pyc\n"})
+    Repo(shell.cwd, {".gitignore": "*.pyc\ntiltyard.toml\n"})
     shell.env["PATH"] = f"{CACHE / 'env/bin'}:{shell.env['PATH']}"
     (root / "tmp").mkdir()
     shell.env["TMPDIR"] = str(root / "tmp")
@@ -77,7 +77,10 @@ def race(shell, task, field, ledger):
         file.write_text(patch["patch"])
         tests = "" if patch["tests_apply_to_sdist"] else "--exclude='tests/*' --exclude='*/tests/*'"
         workers.append(f"--worker={patch['system']}=cmd:{APPLY} {tests} {shlex.quote(str(file))}")
-    flags = ["--tournament", "--json", "--kind=bugfix", f"--gate={task['existing_tests']}", *workers]
+    # The patches are strangers' code, so their tests get no network.
+    gate = f"command = {json.dumps(task['existing_tests'])}\nnetwork = false\n"
+    (shell.cwd / "tiltyard.toml").write_text(f"[[referee.gates]]\n{gate}")
+    flags = ["--tournament", "--json", "--kind=bugfix", "--trust", *workers]
     return shell.tiltyard(
         "run", *flags, "--ledger", ledger, "--", task["problem_statement"], timeout=1800
     ).json
