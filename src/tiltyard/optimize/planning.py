@@ -78,5 +78,5 @@ def _planner(named: str | None, plan: RunPlan, project: Project, options: RunOpt
         return taking_part
     settings, _ = settings_for(project, replace(options, workers=[named]))
     (planner,) = resolve_workers([named], settings)
-    check_workers([planner], plan.models, here=load_executor(plan.executor).is_local)
+    check_workers([planner], plan.models, here=load_executor(plan.executor).is_local, root=project.root)
     return planner

@@ -95,8 +95,6 @@ def plan_trial(path: Path, project: Project, options: TrialOptions, warn: Warn =
         for side in SIDES
     }
     workers = [variant.worker for variant in variants.values() if not variant.in_process]
-    for warning in check_workers(workers, settings.models, here=complete.executor is None):
-        warn(warning)
     policy_path = options.policy or (path.parent / suite.policy if suite.policy else None)
     policy = load_policy(policy_path, trust=options.trust) if policy_path else read_policy(None)
     redactor, freezer = policy.redactor(), Contracts(project, settings, options.for_each_case)
@@ -107,6 +105,9 @@ def plan_trial(path: Path, project: Project, options: TrialOptions, warn: Warn =
         contracts[case.case_id] = freezer.of(row)
         if contracts[case.case_id].base and len(workers) < len(SIDES):
             raise row.error("a python: variant cannot edit a repository.", "Use a cmd: or an agent worker.")
+    root = project.root if all(contract.base for contract in contracts.values()) else None
+    for warning in check_workers(workers, settings.models, here=complete.executor is None, root=root):
+        warn(warning)
     fixtures = Fixtures(
         tuple(case for case, _ in located), contracts, variants, options.repeats or suite.repeats
     )
