@@ -1,5 +1,6 @@
 """An attempt's status is about the patch: not about luck, a neighbour or the machine."""
 
+import asyncio
 import shutil
 import socket
 import subprocess
@@ -12,8 +13,10 @@ from tests.support import needs
 from tests.support.chance import Dice, free_port
 from tests.support.repos import BUGGY, FIX, PYTEST, QUICK_GATE, WRONG, Repo, statuses
 from tiltyard.errors import UsageError
-from tiltyard.records.contract import Gate
+from tiltyard.records.base import Artifacts
+from tiltyard.records.contract import Gate, Goal
 from tiltyard.records.workers import WorkerReport
+from tiltyard.referee.baseline import take_baseline
 from tiltyard.referee.blame import why_worker_was_let_down
 from tiltyard.workspace.snapshot import pack_tree, unpack_tree
 
@@ -37,6 +40,16 @@ def with_dice(shell, dice, code=BUGGY):
 def taught(shell):
     kinds = shell.tiltyard("policy", "--json").json["kinds"]
     return sum(kind["tasks"] for kind in kinds)
+
+
+@pytest.mark.parametrize(("times_failed", "runs"), [(3, 1), (2, 3), (0, 3)])
+def test_an_earlier_failure_of_the_base_stands_in_only_if_it_was_fully_repeated(repo, times_failed, runs):
+    with Dice("0" * 6) as dice:
+        contract = contract_for(repo, Gate(command=dice.command))
+        (gate,) = baseline_of(contract).gates
+        earlier = [gate.model_copy(update={"times_failed": times_failed})]
+        again = asyncio.run(take_baseline(contract, Artifacts(), Goal(), earlier))
+        assert (gate.times_failed, again.shows_need, dice.throws - 3) == (3, True, runs)
 
 
 @pytest.mark.parametrize("plan", ["0", "00"])
