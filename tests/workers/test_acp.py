@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import needs
 from tests.support.processes import is_sleeping, unique_seconds, wait_until
+from tests.support.repos import QUICK_GATE
 from tests.workers.bench import FIXED, GATE, make_repo, worker_for, write
 from tiltyard.errors import UsageError
 from tiltyard.models.families import may_be_one_model
@@ -37,6 +38,15 @@ def costing(amount, currency="USD", **more):
 
 def failing(code, message):
     return {"error": {"code": code, "message": message}}
+
+
+def test_an_agent_that_git_ignores_is_lent_to_the_checkout(spec, repo, shell):
+    repo.commit({".gitignore": "agent.sh\n"})
+    agent = spec(FIX, ("say", "Done.")).removeprefix("acp:")
+    repo.write({"agent.sh": 'exec "$@"\n'})
+    worker = f"any=acp:sh agent.sh {agent}"
+    result = shell.tiltyard("run", "Fix add", "--worker", worker, "--gate", QUICK_GATE, "--json")
+    assert result.json["decision"] == "admit"
 
 
 def test_a_run_admits_its_fix_and_warns_that_the_budget_may_count_nothing(spec, shell):

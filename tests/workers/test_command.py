@@ -42,7 +42,10 @@ def test_what_cannot_run_is_refused(spec, code):
         ("python -m agent calc.py", None),
         ("touch calc.py", None),
         ("sh /opt/fix.sh", None),
-        ("cd tools && sh fix.sh", None),
+        ("cd tools && sh fix.sh", "tools/fix.sh"),
+        ("deno run --allow-all agent.ts", "agent.ts"),
+        ("php fix.php", "fix.php"),
+        ("cd /opt && sh fix.sh", None),
     ],
 )
 def test_only_the_file_that_a_command_starts_by_running_is_its_script(command, script):
@@ -55,6 +58,14 @@ def test_an_ignored_script_runs_and_is_no_part_of_the_patch(repo):
     (attempt,) = repo.run("sh fix.sh").attempts
     assert attempt.status == "passed"
     assert [file.path for file in attempt.findings.files] == [".gitignore", "calc.py"]
+
+
+def test_a_lent_script_is_not_blamed_for_the_file_beside_it_that_was_not_lent(repo):
+    repo.commit({".gitignore": "tools/\n"})
+    repo.write({"tools/one.py": "import helper", "tools/two.py": "import absent", "tools/helper.py": ""})
+    attempts = {each.worker: each for each in repo.run("python tools/one.py", "python tools/two.py").attempts}
+    assert (attempts["w1"].status, attempts["w2"].status) == ("invalid", "failed")
+    assert "needs tools/helper.py" in attempts["w1"].reason
 
 
 def test_a_worker_is_not_blamed_for_a_script_that_is_nowhere(repo):
@@ -72,11 +83,13 @@ def test_a_worker_is_not_blamed_for_a_file_that_the_sandbox_left_out(repo, tmp_p
         "own": repo.path / "calc.py",
     }
     repo.commit({f"{name}.sh": f"cat {path}\n" for name, path in targets.items()})
-    attempts = repo.run(*(f"sh {name}.sh" for name in targets)).attempts
+    repo.commit({"other.sh": f"echo 'syntax error near {targets['left']}' >&2; exit 1\n"})
+    attempts = repo.run(*(f"sh {name}.sh" for name in (*targets, "other"))).attempts
     assert {each.worker: each.status for each in attempts} == {
         "w1": "invalid",
         "w2": "failed",
         "w3": "failed",
+        "w4": "failed",
     }
     assert f"kept it from {targets['left']}" in next(each.reason for each in attempts if each.worker == "w1")
 

@@ -23,11 +23,16 @@ RESULT_VARIABLE = "TILTYARD_RESULT"
 
 _PLAIN_ASSIGNMENT = re.compile(r"(?!PATH=)[A-Za-z_]\w*=[^$`]*")
 _SCRIPT = re.compile(
-    r"\s*(?:\w+=\S* +)*(?:(?:uv|poetry) run +)?"
-    r"(?:(?:\S*/)?(?:python[\d.]*|node|tsx|ruby|perl|(?:ba|z)?sh) +(?:-\w+ +)*)?"
-    r"(\w[\w./-]*\.(?:py|[cm]?[jt]s|rb|pl|sh)|\./[\w./-]+)(?!\S)"
+    r"\s*(?:cd +(?P<folder>[\w.][\w./-]*) *&& *)?(?:\w+=\S* +)*(?:(?:uv|poetry) run +|npx +)?"
+    r"(?:(?:\S*/)?(?:python[\d.]*|node|tsx|(?:deno|bun)(?: run)?|php|ruby|perl|(?:ba|z)?sh) +(?:-\S+ +)*)?"
+    r"(?P<file>\w[\w./-]*\.(?:py|[cm]?[jt]s|php|rb|pl|sh)|\./[\w./-]+)(?!\S)"
+)
+_MISSING_FILE = re.compile(
+    r"No such file|ENOENT|not found|not exist|No module named|(can ?not|can't|could not) (open|find|load)",
+    re.IGNORECASE,
 )
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.:/])/(?!dev/|proc/|sys/)[\w.+-]+(?:/[\w.+-]+)+")
+_LAST_WORDS = 2000
 _SHELL_WORDS = re.compile(
     r"alias|break|case|cd|command|continue|echo|eval|exec|exit|export|false|for|getopts|hash|if|kill|printf|pwd"
     r"|read|readonly|return|set|shift|source|test|time|trap|true|type|ulimit|umask|unset|until|wait|while|\."
@@ -62,16 +67,23 @@ class CommandWorker:
 
     async def work(self, assignment: Assignment) -> WorkerReport:
         script = script_of(self.command)
-        with _lent(script, assignment):
+        with _lent(script, assignment) as is_lent:
             report = await self._run(assignment)
-            lack = report.error and self._lack(script, report.error, assignment)
+            lack = self._lack(script, is_lent, report, assignment)
         fault = ProviderFault(kind="machine", message=lack) if lack else report.fault
         return report.model_copy(update={"fault": fault})
 
-    def _lack(self, script: str | None, error: str, assignment: Assignment) -> str | None:
+    def _lack(
+        self, script: str | None, is_lent: bool, report: WorkerReport, assignment: Assignment
+    ) -> str | None:
         """What it crashed for want of, if that was not its own doing."""
+        # Node names what is missing well above its last line.
+        ending = report.log[-_LAST_WORDS:] if (report.error or "").startswith("exited") else ""
+        error = "\n".join(filter(_MISSING_FILE.search, ending.splitlines()))
         if script and script.rpartition("/")[2] in error and not os.path.lexists(assignment.folder / script):
             return f"its script {script} is not in the folder that it works in: give the absolute path"
+        if is_lent and (other := _left_beside(script or "", error, assignment)):
+            return f"its script needs {other}, which this checkout lacks: keep both outside the project"
         sandbox = self._sandbox(assignment)
         for path in map(Path, _ABSOLUTE_PATH.findall(error)):
             if os.access(path, os.R_OK) and sandbox.leaves_out(path, assignment.env):
@@ -104,11 +116,21 @@ class CommandWorker:
 
 def script_of(command: str) -> str | None:
     """The file of the project that the command starts by running, as in `python agent.py` or `./fix`."""
-    return found[1] if (found := _SCRIPT.match(command)) else None
+    if not (found := _SCRIPT.match(command)):
+        return None
+    return os.path.normpath(f"{found['folder']}/{found['file']}") if found["folder"] else found["file"]
+
+
+def _left_beside(script: str, error: str, assignment: Assignment) -> Path | None:
+    """A file next to the script that the error names, and that only the user's folder has."""
+    names, folder = set(re.findall(r"[\w-]+", error)), Path(script).parent
+    neighbours = sorted((assignment.project / folder).iterdir()) if assignment.project else []
+    named = (folder / each.name for each in neighbours if each.stem in names)
+    return next((path for path in named if not os.path.lexists(assignment.folder / path)), None)
 
 
 @contextlib.contextmanager
-def _lent(script: str | None, assignment: Assignment) -> Iterator[None]:
+def _lent(script: str | None, assignment: Assignment) -> Iterator[bool]:
     """A base from history, or a checkout without ignored files, may lack the worker's own script.
 
     It gets a copy, since a script that works on the folder it lies in must not find itself in the user's.
@@ -117,13 +139,13 @@ def _lent(script: str | None, assignment: Assignment) -> Iterator[None]:
     source = assignment.project / script if script and assignment.project else None
     is_lacking = not os.path.lexists(copy) and copy.resolve().is_relative_to(assignment.folder.resolve())
     if not (source and source.is_file() and is_lacking):
-        yield
+        yield False
         return
     copy.parent.mkdir(parents=True, exist_ok=True)
     place = copy.resolve()
     shutil.copy(source, place)
     try:
-        yield
+        yield True
     finally:
         # The worker may have put a link in the way, to lead this elsewhere.
         if place.parent.resolve() == place.parent and place.is_file():
