@@ -131,6 +131,8 @@ class Findings(Record):
     """It adds or changes tests."""
     proving_tests: tuple[str, ...] = ()
     """The candidate's own tests that fail on the base and pass with its patch."""
+    weakened_tests: tuple[str, ...] = Field(default=(), exclude_if=lambda tests: not tests)
+    """Those that it fixes, and also rewrites so that they would pass without the fix."""
     api_changes: tuple[str, ...] = ()
     measurement: Measurement | None = None
     """Where a benchmark had a say."""

@@ -13,7 +13,7 @@ from tiltyard.referee.examination import Referee
 from tiltyard.referee.gate_runner import Candidate, GateRunner
 from tiltyard.referee.gates import GateRun
 from tiltyard.referee.guarded import PatchSplitter, is_test_material
-from tiltyard.referee.own_tests import proving_tests
+from tiltyard.referee.own_tests import try_on_base
 from tiltyard.referee.public_api import new_names, reword, translation
 from tiltyard.referee.weighing import having
 from tiltyard.workspace.trees import Change, Trees
@@ -73,7 +73,7 @@ async def cross_test(
     supporting = list(proving or ())
     if found.check == "pass" and proving is None:
         guarded = await asyncio.to_thread(PatchSplitter(trees, tree, visible, on_base).guarded, changes)
-        supporting = await proving_tests(Candidate(runner, tree, guarded, referee.goal))
+        supporting = (await try_on_base(Candidate(runner, tree, guarded, referee.goal))).proving
     ran = _that_passed(supporting, runner, renames) if found.check == "pass" else ()
     return found.model_copy(update={"supporting": ran, "renamed": tuple(renames.items())})
 

@@ -13,6 +13,7 @@ from tiltyard.records.proof import LEVELS, Level, Opinion, Proof, reaches
 @dataclass(frozen=True)
 class Merits:
     is_admissible: bool
+    weakens_tests: bool
     level: int
     is_tested: bool
     """Some test, its own or another's, fails on the base and passes with it."""
@@ -34,7 +35,8 @@ class _Ground(NamedTuple):
 
 _PROOF = _Ground("it has the strongest proof", lambda each: each.level)
 _GROUNDS = (
-    _Ground("it alone has proof enough", lambda each: each.is_admissible),
+    _Ground("it has proof enough", lambda each: each.is_admissible),
+    _Ground("it weakens no test", lambda each: not each.weakens_tests),
     _PROOF,
     _Ground("tests prove the change", lambda each: each.is_tested),
     _Ground("it fails the fewest of the others' new tests", lambda each: -each.tests_failed),
@@ -57,6 +59,7 @@ def merits_of(
     passed = [each for each in opinions if each.rival_passed]
     return Merits(
         is_admissible=reaches(proof.level, required),
+        weakens_tests=bool(attempt.findings.weakened_tests),
         level=LEVELS.index(proof.level),
         is_tested=proof.level == "verified"
         or bool(attempt.findings.proving_tests)

@@ -5,6 +5,7 @@ import difflib
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tiltyard.ecosystems import registry
 from tiltyard.records.base import printable
@@ -31,30 +32,42 @@ _BRINGS_A_NAME = re.compile(r"^\s*(import|from|use|(pub )?mod|export|module\.exp
 async def with_proving_tests(candidate: Candidate, findings: Findings) -> Findings:
     if findings.status not in ("passed", "needs_review"):
         return findings
-    proving = await proving_tests(candidate, is_verified=bool(findings.fixes))
-    return findings.model_copy(update={"proving_tests": tuple(map(printable, proving))})
+    tried = await try_on_base(candidate, is_verified=bool(findings.fixes))
+    passing = {*map(printable, tried.passing)} if candidate.guarded.edits else set()
+    weakened = tuple(test for test in findings.fixes or () if test in passing)
+    return findings.model_copy(
+        update={"proving_tests": tuple(map(printable, tried.proving)), "weakened_tests": weakened}
+    )
 
 
-async def proving_tests(candidate: Candidate, *, is_verified: bool = False) -> list[str]:
+class TestsOnBase(NamedTuple):
+    """What the patch's tests do on the base's code."""
+
+    proving: list[str]
+    passing: set[str]
+    was_blocked: bool = False
+    """Some could not run."""
+
+
+async def try_on_base(candidate: Candidate, *, is_verified: bool = False) -> TestsOnBase:
     """For a bug, a test must have run: that it cannot compile or import on the base proves nothing."""
     runner, trees, tree, guarded = candidate.runner, candidate.trees, candidate.tree, candidate.guarded
     tests = guarded.own_tests
     if not (tests or guarded.new_tests):
-        return []
+        return TestsOnBase([], set())
     await runner.note("running its tests on the base")
     code = [change for change in candidate.changes if change not in tests]
     names = {name.text for name in await asyncio.to_thread(new_names, trees, tree, code)}
     search = _ProofSearch(
         runner, guarded, names, is_absence_enough=candidate.goal.calls_for(names), must_repeat=not is_verified
     )
-    proving, was_blocked = await search.on(
-        await asyncio.to_thread(trees.with_changes, trees.base.tree, tests)
-    )
-    if was_blocked and not proving:
+    found = await search.on(await asyncio.to_thread(trees.with_changes, trees.base.tree, tests))
+    if found.was_blocked and not found.proving:
         # A fix may bring a helper, whose test keeps the others from compiling. Unused, it changes nothing.
         additions = await asyncio.to_thread(_additions, trees, tree, code, tests)
-        proving, _ = await search.on(await asyncio.to_thread(trees.with_changes, trees.base.tree, additions))
-    return list(dict.fromkeys(proving))
+        helped = await search.on(await asyncio.to_thread(trees.with_changes, trees.base.tree, additions))
+        return found._replace(proving=helped.proving)
+    return found
 
 
 @dataclass(frozen=True)
@@ -66,14 +79,15 @@ class _ProofSearch:
     must_repeat: bool
     """False where no level of proof rests on these tests."""
 
-    async def on(self, tree: str) -> tuple[list[str], bool]:
-        """The tests that fail on this tree every time, and whether any could not run."""
-        proving, was_blocked = list[str](), False
+    async def on(self, tree: str) -> TestsOnBase:
+        """To prove anything, a test must fail on this tree every time."""
+        proving, passing, was_blocked = list[str](), set[str](), False
         for index, own in self.runner.runs["candidate"].items():
             if own.gate.hidden:
                 continue
             run = await self.runner.run_one(tree, index, Neighbours.ANYONE)
             failed, blocked = self._sorted(index, own, run)
+            passing |= having(run.outcomes, "passed")
             for _ in range(blame.repeats_needed(run) - 1):
                 if failed and self.must_repeat:
                     repeated = self._sorted(
@@ -82,7 +96,7 @@ class _ProofSearch:
                     failed = [test for test in failed if test in set(repeated)]
             proving += [*failed, *(blocked if self.is_absence_enough else ())]
             was_blocked |= bool(blocked)
-        return proving, was_blocked
+        return TestsOnBase(list(dict.fromkeys(proving)), passing, was_blocked)
 
     def _sorted(self, index: int, own: GateRun, run: GateRun) -> tuple[list[str], list[str]]:
         """Of the tests that pass with the patch: those that failed here, and those that could not run."""

@@ -103,6 +103,12 @@ def _own_tests(evidence: AttemptEvidence) -> Iterator[ProofStep]:
         yield ProofStep(name=name, check="invalid", finding="it brought none that ran and failed on the base")
 
 
+def _old_tests(evidence: AttemptEvidence) -> Iterator[ProofStep]:
+    if weakened := evidence.findings.weakened_tests:
+        finding = f"it rewrites these so that they pass without its fix: {listed(weakened)}"
+        yield ProofStep(name="old tests", check="fail", finding=finding)
+
+
 def _recorded(evidence: AttemptEvidence) -> Iterator[ProofStep]:
     """What the referee's inquiries put into words themselves."""
     yield from evidence.findings.steps
@@ -158,6 +164,7 @@ WITNESSES: tuple[Witness, ...] = (
     _gates,
     _benchmark,
     _own_tests,
+    _old_tests,
     _recorded,
     _rivals_tests,
     _agreement,

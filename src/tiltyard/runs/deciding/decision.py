@@ -8,6 +8,7 @@ from tiltyard.records.judging import Ranking
 from tiltyard.records.proof import Proof
 from tiltyard.records.runs import Decision
 from tiltyard.records.words import listed
+from tiltyard.referee.guarded import is_test_file
 from tiltyard.runs.deciding.camps import convene, put_to_person
 from tiltyard.runs.deciding.judge import RunJudge
 from tiltyard.runs.deciding.outdated import ask_if_outdated, left_outdated
@@ -59,7 +60,7 @@ def _with_none_passed(session: Session) -> Decision:
             verdict="ask",
             needs="review",
             reason=f"Nothing passed outright. {doubtful[0].worker} {doubtful[0].reason}.",
-            question=f"Are its edits to {listed(doubtful[0].findings.guarded_edits)} right?",
+            question=f"Are its edits to the tests or their settings in {listed(doubtful[0].findings.guarded_edits)} right?",
             about=_ids(doubtful),
         )
     if question := ask_if_outdated(run):
@@ -117,6 +118,7 @@ async def choose_among(session: Session, passed: Sequence[Attempt]) -> Decision:
     warnings = (
         *(ranked.ranking.warnings if ranked else ()),
         *_questions_raised(run, decision.winner_attempt_id),
+        *_edits_to_read(run, decision.winner_attempt_id),
     )
     return decision.model_copy(update={"warnings": warnings})
 
@@ -178,3 +180,18 @@ def _questions_raised(run: Run, winner: str | None) -> Iterator[str]:
                 f"The winner fails new tests that {opinion.rival} ({opinion.rival_id}) wrote: "
                 f"{opinion.tests.reason}. Is that what you want?"
             )
+
+
+def _edits_to_read(run: Run, winner: str | None) -> Iterator[str]:
+    """Its code passes the base's tests, but its own versions of them are what would be merged."""
+    if winner is None:
+        return
+    findings, rules = run.attempt(winner).findings, run.plan.contract.rules
+    cut = (file.path for file in findings.files if file.lines_removed and is_test_file(file.path, rules))
+    if weakened := findings.weakened_tests:
+        yield (
+            f"The winner weakens {listed(weakened)}, which would now pass without its fix. "
+            f"Undo that part of its edits to {listed(findings.guarded_edits)} before you merge it."
+        )
+    elif rewritten := [path for path in cut if path in findings.guarded_edits]:
+        yield f"The winner rewrites tests in {listed(rewritten)}. It passes the old ones too, but read those edits."
