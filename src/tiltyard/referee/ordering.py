@@ -75,7 +75,7 @@ def merits_of(
 
 
 def in_order(standings: Mapping[str, Merits]) -> tuple[list[str], str]:
-    """Best first, whatever order they are given in, and the ground on which the first leads."""
+    """Best first, whatever order they are given in, and the grounds on which the first leads."""
     left, order, grounds = dict(standings), [], []
     while left:
         best, ground = _best(left)
@@ -90,10 +90,11 @@ def _best(standings: Mapping[str, Merits]) -> tuple[str, str]:
     if len(field) == 1:
         return next(iter(field)), ""
     # With no tests, levels differ only by agreement, and a track record says more than that.
-    is_tested = any(each.is_tested for each in field.values())
+    is_tested, grounds = any(each.is_tested for each in field.values()), []
     for words, merit, margin in (each for each in _GROUNDS if is_tested or each is not _PROOF):
         top = max(map(merit, field.values()))
-        field = {name: each for name, each in field.items() if merit(each) >= top - margin}
-        if len(field) == 1:
-            return next(iter(field)), words
-    return min(field, key=lambda name: (field[name].lot, name)), _BY_LOT
+        kept = {name: each for name, each in field.items() if merit(each) >= top - margin}
+        grounds += [words] if len(kept) < len(field) else []
+        field = kept
+    grounds += [_BY_LOT] if len(field) > 1 else []
+    return min(field, key=lambda name: (field[name].lot, name)), ", and of those left, ".join(grounds)
