@@ -11,7 +11,7 @@ from tiltyard.records.evidence import Attempt, Findings
 from tiltyard.records.proof import Opinion
 from tiltyard.referee.agreement import code_change, coverage, overlap
 from tiltyard.referee.ordering import in_order, merits_of
-from tiltyard.referee.proof import MEASURED_CHANCES, MUCH_THE_SAME, AttemptEvidence, prove
+from tiltyard.referee.proof import MEASURED_CHANCES, MUCH_THE_SAME, AttemptEvidence, prove, seconded_in
 
 TARGETS = {
     "the quarter of pairs that agree most": 92,
@@ -55,12 +55,13 @@ class Task:
 
     def choice(self, systems, track_record, required):
         standings, field = {}, self.among(systems)
+        seconded = seconded_in(self.opinions[pair] for pair in permutations(field, 2))
         for system in field:
             attempt, opinions = (
                 self.attempts[system],
                 [self.opinions[system, b] for b in field if b != system],
             )
-            proof = prove(AttemptEvidence(attempt.findings, opinions))
+            proof = prove(AttemptEvidence(attempt.findings, opinions, seconded=seconded))
             standings[system] = merits_of(attempt, proof, opinions, track_record, required=required)
         return in_order(standings)[0][0]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.proof.library import CLAMP, COMMENT, GATE, GUARD, PROVES, RELABEL, TASK, race, write
+from tests.proof.library import CLAMP, COMMENT, GATE, GUARD, PROVES, RELABEL, TASK, a_test, race, write
 from tests.support.repos import reporting
 from tiltyard.routing.lessons import Taught
 from tiltyard.runs import replies
@@ -23,6 +23,24 @@ def test_a_part_is_not_preferred_to_the_whole(library):
     )
     run = race(half=half, whole=whole)
     assert (run.winner, "most of what the others changed" in run.ruling.reason) == ("whole", True)
+
+
+def test_a_fix_that_weakens_its_test_is_warned_of_and_loses_and_each_ground_is_given(library):
+    library.commit({"tests/test_empty.py": a_test("empty", "mean([]) == 0")})
+    guts = [GUARD, "sed -i 's/assert .*/pass/' tests/test_empty.py", reporting(cost_usd=0.01)]
+    (warning,) = race(guts=guts).ruling.warnings
+    assert "The winner weakens" in warning and "tests/test_empty.py" in warning
+    run = race(guts=guts, fair=[GUARD, reporting(cost_usd=1)], dear=[GUARD, reporting(cost_usd=2)])
+    assert (run.winner, run.ruling.warnings) == ("fair", ())
+    assert "it weakens no test, and of those left, it has the lowest known cost" in run.ruling.reason
+
+
+def test_a_winner_that_rewrites_a_test_is_pointed_out_and_one_that_adds_a_test_is_not(library):
+    guts = "sed -i 's/assert .*/pass/' tests/test_label.py"
+    (warning,) = race(one=[GUARD, guts], options=ANY_PROOF).ruling.warnings
+    assert "rewrites tests in tests/test_label.py" in warning
+    extends = "echo '    def test_more(self): pass' >> tests/test_label.py"
+    assert race(one=[GUARD, extends], options=ANY_PROOF).ruling.warnings == ()
 
 
 def test_a_track_record_decides_between_equal_proofs(library):

@@ -16,6 +16,7 @@ from tests.proof.library import (
     checks,
     levels,
     race,
+    write,
 )
 from tests.support.judges import calls_made, command_judge
 from tests.support.provider import ScriptedProvider
@@ -23,7 +24,7 @@ from tests.support.provider_script import Call, Say
 from tests.support.repos import reporting
 from tiltyard.errors import UsageError
 from tiltyard.records.contract import Goal
-from tiltyard.referee.proof import MEASURED_CHANCES
+from tiltyard.referee.proof import MEASURED_CHANCES, MUCH_THE_SAME
 from tiltyard.runs import replies
 from tiltyard.runs.replies import recheck
 from tiltyard.stats.counts import wilson_interval
@@ -201,3 +202,22 @@ def test_a_rival_that_makes_the_same_edit_in_more_places_is_not_shown_as_the_sam
     findings = {each.worker: [step.finding for step in run.proof_of(each).steps] for each in run.attempts}
     assert "100% of the change is shared, though w2 changes 2 more lines" in findings["w1"]
     assert "100% of the change is shared" in findings["w2"]
+
+
+def total(body):
+    return write("lib.py", f"\ndef total(xs, start=0, *, strict=False):\n    return {body}\n")
+
+
+def test_shared_boilerplate_does_not_corroborate_a_patch_that_two_others_contradict(library):
+    lazy = [total("0"), adds_test("total", "__import__('lib').total([]) == 0")]
+    run = race("Add total", lazy=lazy, one=total("sum(xs)"), same=[total("sum(xs)"), COMMENT])
+    assert min(each.agreement for each in run.opinions_of(run.attempts[0])) >= MUCH_THE_SAME
+    assert (levels(run)["lazy"], checks(run, "lazy")["agreement with one"]) == ("self_tested", "fail")
+    assert (run.winner in ("one", "same"), run.proof.level) == (True, "corroborated")
+
+
+def test_agreement_with_a_rival_whose_tests_fail_corroborates_nothing(library):
+    tested = [total("sum(xs)"), adds_test("total", "__import__('lib').total([2]) == 2")]
+    run = race("Add total", lazy=total("0"), tested=tested)
+    assert min(each.agreement for each in run.opinions_of(run.attempts[0])) >= MUCH_THE_SAME
+    assert (levels(run)["lazy"], checks(run, "lazy")["agreement with tested"]) == ("none", "fail")

@@ -3,7 +3,7 @@
 Every run, batch, trial and report takes its levels from here.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -54,6 +54,16 @@ class AttemptEvidence:
     opinions: Sequence[Opinion] = ()
     approval: JudgeApproval | None = None
     approved_by: str | None = None
+    seconded: Collection[str] = ()
+    """The attempts of the run whose very change another worker made too."""
+
+
+def seconded_in(opinions: Iterable[Opinion]) -> set[str]:
+    return {
+        each.attempt_id
+        for each in opinions
+        if each.agreement == 1 and each.rival_passed and not each.dependence
+    }
 
 
 class Witness(Protocol):
@@ -134,11 +144,23 @@ def _agreement(evidence: AttemptEvidence) -> Iterator[ProofStep]:
     for opinion in evidence.opinions:
         name, share = f"agreement with {opinion.rival}", f"{opinion.agreement:.0%} of the change is shared"
         # The difference from a patch that failed may be the very thing that matters.
-        if opinion.agreement >= (MUCH_THE_SAME if opinion.rival_passed else 1.0):
+        is_alike = opinion.agreement >= (MUCH_THE_SAME if opinion.rival_passed else 1.0)
+        if is_alike and (doubt := _why_the_rest_matters(opinion, evidence)):
+            yield ProofStep(name=name, check="fail", finding=f"{share}, but {doubt}")
+        elif is_alike:
             more = f", though {opinion.rival} changes {counted(opinion.further_lines, 'more line')}"
             yield _support(name, share + more * bool(opinion.further_lines), opinion)
         elif opinion.rival_passed:
             yield ProofStep(name=name, check="fail", finding=f"{share}, which is too little")
+
+
+def _why_the_rest_matters(opinion: Opinion, evidence: AttemptEvidence) -> str | None:
+    """Much of a small change is boilerplate, so likeness counts only where nothing speaks against it."""
+    if opinion.tests and opinion.tests.check == "fail":
+        return f"it fails the tests of {opinion.rival}"
+    if opinion.coverage < 1 and opinion.rival_id in evidence.seconded:
+        return f"it lacks code that {opinion.rival} and another worker both wrote"
+    return None
 
 
 def _support(name: str, finding: str, opinion: Opinion) -> ProofStep:

@@ -4,7 +4,7 @@ from tiltyard.attempts.refereeing import BaselineJob, RefereeJob
 from tiltyard.records.contract import Contract
 from tiltyard.records.evidence import Attempt, Baseline
 from tiltyard.records.proof import Level
-from tiltyard.referee.proof import AttemptEvidence, prove
+from tiltyard.referee.proof import AttemptEvidence, prove, seconded_in
 from tiltyard.runs.concurrency import gather_limited
 from tiltyard.runs.entries import Calibration, Grade, Wave
 from tiltyard.runs.opinions import Hearing
@@ -33,7 +33,7 @@ async def calibrate(session: Session) -> None:
         if attempt.status != "passed" or run.is_hollow(attempt):
             return None
         own = [each for each in opinions if each.attempt_id == attempt.attempt_id]
-        return prove(AttemptEvidence(attempt.findings, own)).level
+        return prove(AttemptEvidence(attempt.findings, own, seconded=seconded_in(opinions))).level
 
     grades = tuple(
         Grade(attempt_id=live.attempt_id, worker=live.worker, level=level(live), right=_is_right(run, graded))

@@ -17,7 +17,7 @@ from tiltyard.records.judging import JudgeApproval, Ranked
 from tiltyard.records.proof import Level, Opinion, Opinions, Panel, Proof, Reviews, reaches
 from tiltyard.records.runs import EXIT_CODES, Applied, Decision, Ending, RunReopened, RunStarted
 from tiltyard.records.usage import Spend, Usage, total_usage
-from tiltyard.referee.proof import AttemptEvidence, explain, prove, with_chance
+from tiltyard.referee.proof import AttemptEvidence, explain, prove, seconded_in, with_chance
 from tiltyard.routing.lessons import Relabelled
 from tiltyard.runs.entries import (
     Adopted,
@@ -264,7 +264,12 @@ class Run:
             # Older ledgers do not say what was fixed.
             findings = findings.model_copy(update={"fixes": ("what failed on the base",)})
         approvals = [each for each in self.entries(JudgeApproval) if each.attempt_id == name]
-        exhibits = AttemptEvidence(findings, self.opinions_of(attempt), approvals[-1] if approvals else None)
+        exhibits = AttemptEvidence(
+            findings,
+            self.opinions_of(attempt),
+            approvals[-1] if approvals else None,
+            seconded=seconded_in(each for entry in self.entries(Opinions) for each in entry.opinions),
+        )
         proof = prove(exhibits)
         for decision in (each for each in self.entries(Decision) if each.winner_attempt_id == name):
             # Nor do they name who approved, but only a person could admit a patch with no proof.

@@ -56,11 +56,12 @@ def _with_none_passed(session: Session) -> Decision:
     if doubtful := [each for each in attempts if each.status == "needs_review"]:
         # One that only edits tests, as by switching them off, comes last.
         doubtful.sort(key=lambda each: (run.is_hollow(each), not each.findings.proving_tests, each.output_id))
+        edited = listed(doubtful[0].findings.guarded_edits)
         return Decision(
             verdict="ask",
             needs="review",
             reason=f"Nothing passed outright. {doubtful[0].worker} {doubtful[0].reason}.",
-            question=f"Are its edits to the tests or their settings in {listed(doubtful[0].findings.guarded_edits)} right?",
+            question=f"Are its edits to the tests or their settings in {edited} right?",
             about=_ids(doubtful),
         )
     if question := ask_if_outdated(run):
@@ -194,4 +195,4 @@ def _edits_to_read(run: Run, winner: str | None) -> Iterator[str]:
             f"Undo that part of its edits to {listed(findings.guarded_edits)} before you merge it."
         )
     elif rewritten := [path for path in cut if path in findings.guarded_edits]:
-        yield f"The winner rewrites tests in {listed(rewritten)}. It passes the old ones too, but read those edits."
+        yield f"The winner rewrites tests in {listed(rewritten)}. The old ones pass too, but read the edits."
