@@ -165,3 +165,18 @@ def test_renamed_cases_of_a_test_are_not_missing_but_fewer_cases_are():
 def test_conventions_are_read_from_the_project(shell, files, gates, setup):
     found = detect_conventions(Repo(shell.cwd, files).path)
     assert (found.gates, found.setup) == (gates, setup)
+
+
+@pytest.mark.parametrize(
+    ("lock", "locked", "unlocked"),
+    [
+        ("package-lock.json", "npm ci", "npm install --no-package-lock"),
+        ("pnpm-lock.yaml", "pnpm install --frozen-lockfile", "pnpm install"),
+    ],
+)
+def test_an_install_is_not_held_to_a_lock_file_that_git_ignores(shell, lock, locked, unlocked):
+    repo = Repo(shell.cwd, {"package.json": '{"scripts": {"test": "x"}, "dependencies": {"a": "1"}}'})
+    for files, setup in (({lock: ""}, locked), ({".gitignore": lock}, unlocked)):
+        repo.write(files)
+        shell.tiltyard("init", "--force")
+        assert f'setup = ["{setup}"]' in (repo.path / "tiltyard.toml").read_text()

@@ -27,6 +27,7 @@ _INSTALLERS = {
     "bun.lock": ("bun run", "bun install --frozen-lockfile"),
     "package-lock.json": ("npm", "npm ci"),
 }
+_NPM_WITHOUT_LOCK = "npm install --no-package-lock"
 # Reporters pair with destinations in order, and those in NODE_OPTIONS come first.
 _SHIM = r"""
 export TILTYARD_NODE_SHIM="${0%/*}"
@@ -105,8 +106,10 @@ class Node(Ecosystem):
         except (ValueError, AttributeError):
             return None
         places = [folder] if (folder / ".git").exists() else [folder, *_up_to_the_root(folder)]
-        locked = (tools for place in places for lock, tools in _INSTALLERS.items() if (place / lock).exists())
-        runner, install = next(locked, ("npm", "npm install --no-package-lock"))
+        lock = next(
+            (place / name for place in places for name in _INSTALLERS if (place / name).exists()), None
+        )
+        runner, install = _INSTALLERS[lock.name] if lock else ("npm", _NPM_WITHOUT_LOCK)
         needs_install = any(package.get(key) for key in ("dependencies", "devDependencies", "workspaces"))
         if script and "no test specified" not in script:
             gate = f"{runner} test"
@@ -116,7 +119,10 @@ class Node(Ecosystem):
             gate, needs_install = "pnpm -r test", True
         else:
             return None
-        return Conventions((gate,), (install,) if needs_install or runner != "npm" else (), "node_modules")
+        if runner == "npm" and not needs_install:
+            return Conventions((gate,))
+        unlocked = _NPM_WITHOUT_LOCK if runner == "npm" else install.removesuffix(" --frozen-lockfile")
+        return Conventions((gate,), (install,), "node_modules", lock, (unlocked,))
 
     def with_tests_of(self, path: str, code: str, other: str, *, is_reported: bool) -> str:
         if not _SOURCE.search(path) or not (is_reported or "import.meta.vitest" in code + other):

@@ -19,6 +19,9 @@ class Conventions:
     setup: tuple[str, ...] = ()
     installs_into: str | None = None
     """A folder of the project that makes the setup needless, if it is copied in."""
+    lock_file: Path | None = None
+    unlocked_setup: tuple[str, ...] = ()
+    """For when git ignores the lock file, so that a checkout lacks it."""
 
 
 class Case(NamedTuple):

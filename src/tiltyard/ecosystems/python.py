@@ -138,7 +138,10 @@ class Python(Ecosystem):
         # A `src` layout is not importable from the root unless it is installed.
         if gate and not uses_uv and any(folder.glob("src/*/__init__.py")) and not gate.startswith("tox"):
             gate = f"PYTHONPATH=src {gate}"
-        return Conventions((gate,), (_uv_sync(folder),) if uses_uv else (), ".venv") if gate else None
+        if not (gate and uses_uv):
+            return Conventions((gate,)) if gate else None
+        sync = _uv_sync(folder)
+        return Conventions((gate,), (sync,), ".venv", folder / "uv.lock", (sync.replace(" --frozen", ""),))
 
     def with_tests_of(self, path: str, code: str, other: str, *, is_reported: bool) -> str:
         if path.endswith((".md", ".rst", ".txt", ".doctest")):

@@ -50,12 +50,19 @@ def expression(kind: Literal["runner", "installer", "registry_variables"]) -> re
     return re.compile("|".join(f"(?:{own})" for each in ecosystems() if (own := getattr(each, kind))))
 
 
-def detect_conventions(folder: Path, copies: Iterable[str] = ()) -> Conventions:
-    """Reads files, and runs nothing. What is among the `copies` need not be installed."""
+def detect_conventions(
+    folder: Path, copies: Iterable[str] = (), ignored: Collection[Path] = ()
+) -> Conventions:
+    """Reads files, and runs nothing. A checkout will have the `copies`, and lack what is `ignored`."""
     copied = {Path(path).name for path in copies}
     *languages, fallback = (each.conventions(folder) for each in ecosystems())
     found = [*filter(None, languages)] or [*filter(None, [fallback])]
+    installs = (
+        each.unlocked_setup if each.lock_file in ignored else each.setup
+        for each in found
+        if each.installs_into not in copied
+    )
     return Conventions(
         gates=tuple(gate for each in found for gate in each.gates),
-        setup=tuple(command for each in found if each.installs_into not in copied for command in each.setup),
+        setup=tuple(command for setup in installs for command in setup),
     )

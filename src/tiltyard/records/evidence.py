@@ -93,7 +93,7 @@ class Baseline(Entry):
     cannot_run: str | None = None
     """Why setup or a gate does not work at all, whatever the patch."""
     output: str = ""
-    """The end of what it printed then."""
+    """The start and end of what it printed then."""
     has_setup_failed: bool = False
     invalid: str | None = None
     """Why the gates, though they run, would not be testing the candidate."""

@@ -12,7 +12,7 @@ from tiltyard.ecosystems import registry
 from tiltyard.records.base import Artifacts, printable
 from tiltyard.records.contract import Contract, Gate, Goal, Rules, Snapshot
 from tiltyard.records.evidence import WHOLE_BUILD, BaseGate, Baseline
-from tiltyard.records.words import counted, listed
+from tiltyard.records.words import clipped, counted, listed
 from tiltyard.referee import blame
 from tiltyard.referee.gates import GateRun, run_gate, tests_run
 from tiltyard.referee.neighbours import Neighbours
@@ -48,7 +48,7 @@ _OWN_NAME = re.compile(r"""^\W*name["']?\s*[=:].*""", re.MULTILINE)
 class _CannotRunError(Exception):
     def __init__(self, run: GateRun, cause: str) -> None:
         super().__init__(run.setup_failure or f"the gate `{run.gate.command}` cannot run: {cause}")
-        self.output = run.process.output.strip()[-_SHOWN_CHARACTERS:]
+        self.output = clipped(run.process.output.strip(), _SHOWN_CHARACTERS)
         self.is_setup = bool(run.setup_failure)
 
 

@@ -12,7 +12,7 @@ from tiltyard.config.options import RunOptions
 from tiltyard.config.project import CONFIG_NAME, Project, parse_settings
 from tiltyard.config.settings import Settings
 from tiltyard.config.trust import is_trusted, set_aside, untrusted
-from tiltyard.ecosystems.registry import detect_conventions, patterns
+from tiltyard.ecosystems.registry import patterns
 from tiltyard.errors import UsageError
 from tiltyard.ledger.run_index import new_run_id
 from tiltyard.ledger.store import Ledger
@@ -23,7 +23,7 @@ from tiltyard.routing.lessons import Taught
 from tiltyard.routing.profile import profile_task
 from tiltyard.runs.entries import RunPlan, Start, Wave
 from tiltyard.runs.lifecycle import create_run
-from tiltyard.runs.planning.contracts import freeze_contract, is_package, with_bench_gate
+from tiltyard.runs.planning.contracts import conventions_here, freeze_contract, with_bench_gate
 from tiltyard.runs.planning.workers import checked_kind
 from tiltyard.workspace.git import Git
 from tiltyard.workspace.guard import scratch_folder
@@ -245,11 +245,10 @@ def _with_gates(project: Project, settings: Settings, options: RunOptions, chang
     """With none given or configured, those that `init` would propose."""
     if options.gates or settings.referee.gates:
         return settings
-    cwd = project.package if is_package(project.root / project.package) else "."
     # What the user has installed may lack a dependency that the work adds.
     has_new_needs = any(matches(path, patterns("setup_inputs")) for path in changed)
     installed = () if has_new_needs else (*options.copies, *settings.referee.copies)
-    found = detect_conventions(project.root / cwd, installed)
+    found, cwd = conventions_here(project, installed)
     if not (found.gates or options.hidden_gates or options.hidden_files or settings.referee.hidden_files):
         fix = 'Say how they run, as in --gate "make test".'
         raise UsageError("no_gates", f"No tests were found in {project.root / cwd}.", fix)

@@ -7,12 +7,11 @@ from pathlib import Path
 from tiltyard.config.project import Project
 from tiltyard.config.trust import record_trust
 from tiltyard.ecosystems.protocol import Conventions, text_of
-from tiltyard.ecosystems.registry import detect_conventions
 from tiltyard.errors import UsageError
 from tiltyard.records.contract import Gate, in_folder
 from tiltyard.records.workers import WorkerSpec
 from tiltyard.referee.guarded import starts_known_runner
-from tiltyard.runs.planning.contracts import is_package
+from tiltyard.runs.planning.contracts import conventions_here
 from tiltyard.workers.detect import propose_judge, propose_workers
 from tiltyard.workspace.snapshot import head_commit
 
@@ -77,8 +76,7 @@ def write_first_settings(project: Project, *, force: bool = False) -> Proposal:
         fix = "Edit it and run `tiltyard trust`, or replace it with --force."
         raise UsageError("config_exists", f"{project.config_path} already exists.", fix)
     workers = propose_workers()
-    cwd = project.package if is_package(project.root / project.package) else "."
-    proposal = Proposal(workers, propose_judge(workers), detect_conventions(project.root / cwd), cwd)
+    proposal = Proposal(workers, propose_judge(workers), *conventions_here(project))
     project.config_path.unlink(missing_ok=True)
     project.config_path.write_text(proposal.as_toml())
     record_trust(project.config_path)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import cast
 
@@ -10,6 +10,7 @@ from tiltyard.config.options import BenchOptions, RunOptions
 from tiltyard.config.project import Project
 from tiltyard.config.settings import Settings
 from tiltyard.ecosystems import registry
+from tiltyard.ecosystems.protocol import Conventions
 from tiltyard.ecosystems.registry import detect_conventions
 from tiltyard.errors import UsageError
 from tiltyard.measuring.harness import Harness, find_harness
@@ -207,6 +208,13 @@ def from_the_root(project: Project, path: str) -> str:
     """A path that is only in the package means that one."""
     is_local = _exists(project.root / project.package, path) and not _exists(project.root, path)
     return os.path.normpath(f"{project.package}/{path}") + "/" * path.endswith("/") if is_local else path
+
+
+def conventions_here(project: Project, copies: Iterable[str] = ()) -> tuple[Conventions, str]:
+    """Those of the package in which the command was typed, and that package's folder."""
+    cwd = project.package if is_package(project.root / project.package) else "."
+    ignored = {project.root / path for path in ignored_paths(project.root)}
+    return detect_conventions(project.root / cwd, copies, ignored), cwd
 
 
 def is_package(folder: Path) -> bool:
