@@ -1,4 +1,7 @@
+import json
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -107,3 +110,13 @@ def test_a_worker_keeps_its_script_on_a_base_from_before_that_was_written(shell)
     repo.commit({"tools/fix.sh": f'cd "$(dirname "$0")/.." && {FIX}\n', "calc.py": BUGGY})
     assert passes(shell, mined, scripted="sh tools/fix.sh") == {"scripted": 1}
     assert repo.read("calc.py") == BUGGY
+
+
+def test_a_commit_that_tiltyard_made_is_mined_without_its_note_on_the_proof(shell):
+    Repo(shell.cwd, {"calc.py": BUGGY, "test_calc.py": check("calc.double(2) == 4")})
+    tests = f"printf %s {shlex.quote(check('calc.add(3, 2) == 5'))} > test_sums.py"
+    worker = f"--worker=w=cmd:{FIX}; {tests}"
+    shell.tiltyard("run", "Fix the sum\n\nIt subtracts.", "--gate", GATE, worker)
+    shell.tiltyard("apply", "last", "--commit")
+    mined = shell.tiltyard("mine", "--gate", GATE, "--json").json
+    assert json.loads(Path(mined["path"]).read_text())["task"] == "Fix the sum\n\nIt subtracts."

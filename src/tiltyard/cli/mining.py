@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tiltyard.cli.output import print_json, progress, say, say_next, warn
-from tiltyard.records.words import counted
+from tiltyard.records.words import counted, listed
 from tiltyard.suites.mine import Mined
 from tiltyard.suites.tasks import SuiteTask, tasks_text
 from tiltyard.tables.writer import write_file
@@ -26,6 +26,8 @@ class MiningLog:
         self.tasks.append(mined.task)
         write_file(self.path, tasks_text(self.tasks))
         progress(f"✓ {commit} {subject}", "green")
+        if known := mined.task.known_failures:
+            progress(f"  Not required, since the commit's own code fails them too: {listed(known, 200)}")
 
     def conclude(self, as_json: bool, *, is_shallow: bool) -> None:
         if is_shallow:

@@ -27,6 +27,7 @@ from tiltyard.referee.own_tests import lacks_one_of
 from tiltyard.referee.public_api import new_names
 from tiltyard.referee.weighing import FAILING, having
 from tiltyard.routing.profile import guess_kind
+from tiltyard.runs.applying import RUN_TRAILER
 from tiltyard.runs.lifecycle import create_run, open_session
 from tiltyard.runs.planning.contracts import freeze_contract
 from tiltyard.runs.planning.limits import terms_for
@@ -46,6 +47,8 @@ from tiltyard.workspace.trees import Trees
 
 MOST_FILES = 30
 _TRAILER = re.compile(r"^([A-Za-z]+(-[A-Za-z]+)+: .*|\(cherry picked from .*)$", re.MULTILINE)
+# It ends the message of a commit that Tiltyard made, and says how the work was tested.
+_CREDIT = re.compile(rf"\n\nWritten by (?:.+\n)+(?=\n(?:Closes .*\n\n)?{RUN_TRAILER}: )")
 _SHORTEST_LEAK = 8
 _PATCH_CHARACTERS = 20_000
 _RESTATE = """\
@@ -94,7 +97,7 @@ def candidate_commits(project: Project, template: Contract, revisions: str, most
         if len(paths) <= MOST_FILES and any(
             Path(path).is_relative_to(each) for path in paths for each in packages
         ):
-            yield Commit(commit, printable(_TRAILER.sub("", message).strip()))
+            yield Commit(commit, printable(_TRAILER.sub("", _CREDIT.sub("\n", message)).strip()))
 
 
 async def verify(project: Project, template: Contract, commit: Commit) -> Mined | None:
