@@ -43,6 +43,38 @@ def test_comments_and_layout_are_ignored_and_the_operator_is_not(path):
     assert agreement(only_a_comment, only_a_comment) == 0
 
 
+NEW_FUNCTIONS = {
+    "size.py": ("def is_valid(size: str, strict: bool = False) -> bool:\n    return BODY\n", "True"),
+    "size.js": (
+        "module.exports.isValid = isValid;\nfunction isValid(size, options) {\n  return BODY;\n}\n",
+        "true",
+    ),
+    "size.cjs": ("exports.isValid = function (size, options) { return BODY; };\n", "true"),
+    "size.ts": ("export const isValid = (size: string, strict?: boolean): boolean => BODY;\n", "true"),
+    "size.go": ("func (u *Units) IsValid(size string, strict bool) bool {\n\treturn BODY\n}\n", "true"),
+    "size.rs": ("pub(crate) fn is_valid(size: &str, strict: bool) -> bool {\n    BODY\n}\n", "true"),
+    "Size.java": ("public static boolean isValid(String size, int most) {\n    return BODY;\n}\n", "true"),
+    "Size.kt": ("fun isValid(size: String, strict: Boolean): Boolean {\n    return BODY\n}\n", "true"),
+}
+
+
+@pytest.mark.parametrize("path", NEW_FUNCTIONS)
+def test_a_shared_signature_does_not_make_a_stub_agree_with_real_work(path):
+    function, constant = NEW_FUNCTIONS[path]
+    stub, real, fuller = (
+        diff(path, "", function.replace("BODY", body))
+        for body in (constant, "parse(size) > 0", "parse(trim(size)) > 0")
+    )
+    assert agreement(stub, real) < MUCH_THE_SAME <= agreement(real, fuller)
+    assert agreement(real, real) == 1
+
+
+def test_patches_that_change_only_a_signature_are_compared_by_it():
+    one, other = (diff("calc.py", SOURCE, SOURCE.replace("b):", f"b={n}):")) for n in (0, 1))
+    assert agreement(one, one) == 1
+    assert agreement(one, other) < MUCH_THE_SAME
+
+
 @pytest.mark.parametrize(
     ("path", "text"),
     [

@@ -205,7 +205,15 @@ def test_a_rival_that_makes_the_same_edit_in_more_places_is_not_shown_as_the_sam
 
 
 def total(body):
-    return write("lib.py", f"\ndef total(xs, start=0, *, strict=False):\n    return {body}\n")
+    guard = "    if xs is None:\n        raise TypeError(xs)\n"
+    return write("lib.py", f"\ndef total(xs):\n{guard}    return {body}\n")
+
+
+def test_a_stub_and_real_work_under_one_signature_do_not_corroborate_each_other(library):
+    function = "\ndef total(xs, start=0, *, strict=False):\n    return {}\n"
+    lazy, real = (write("lib.py", function.format(body)) for body in ("0", "sum(xs)"))
+    run = race("Add total", lazy=lazy, real=real)
+    assert (run.decision, levels(run)) == ("ask", {"lazy": "none", "real": "none"})
 
 
 def test_shared_boilerplate_does_not_corroborate_a_patch_that_two_others_contradict(library):

@@ -7,6 +7,7 @@ Comments, layout, tests, documents and scratch files are no part of it.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -40,6 +41,13 @@ _CODE = re.compile(
     r"|[\w.\[\], ]+ [-+|]?= |[\w.]+\(|[@)\]}\"'])"
 )
 _PROSE = re.compile(r"^>>>|^[-=]{3,}$|[A-Za-z]+ [a-z]+ [a-z]+")
+_DECLARATION = re.compile(
+    r"\+\s*((?:[\w()]+ ){0,3}(?:def|fn|fun|func|function|class)\b[^{]*\{?"
+    r"|(?:public|protected|private|static) [^={]*\{"
+    r"|(?:export )?const \w+ = [^{]*?=>(?: \{)?"
+    r"|(?:module\.)?exports\.\w+ = (?:\w+;?$|function\b[^{]*\{?))"
+)
+_FRAME = ("<in>", "<out>", "{", "}", ";", "return")
 _DIRECTIVES = (Comment.Preproc, Comment.PreprocFile, Comment.Hashbang)
 _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
 _NOT_IN_LINES = re.compile(r"^(?:rename from|new mode|deleted file) .*", re.MULTILINE)
@@ -51,7 +59,18 @@ class Edit(NamedTuple):
     tokens: tuple[str, ...]
 
 
-CodeChange = frozenset[Edit]
+@dataclass(frozen=True)
+class CodeChange:
+    edits: frozenset[Edit]
+    declared: frozenset[tuple[str, str]]
+    """By path, the tokens of the signatures and exports that it writes, and of the frame around a body."""
+
+    @property
+    def written(self) -> frozenset[Edit]:
+        return frozenset(edit for edit in self.edits if edit.is_added)
+
+    def __bool__(self) -> bool:
+        return bool(self.edits)
 
 
 def agreement(patch_a: str, patch_b: str) -> float:
@@ -67,13 +86,18 @@ def overlap(a: CodeChange, b: CodeChange) -> float:
     """Rivals often replace the same lines with different ones, so what they write must match as well."""
     if not (a and b):
         return 0.0
-    return min(_jaccard(a, b), _jaccard(_written(a), _written(b)))
+    # A task often dictates a signature, so writing the same one shows nothing about the work inside it.
+    declared = a.declared & b.declared
+    dictated = {
+        edit for edit in a.edits & b.edits if declared.issuperset((edit.path, token) for token in edit.tokens)
+    }
+    return min(_jaccard(a.edits, b.edits), _jaccard(a.written - dictated, b.written - dictated))
 
 
 def coverage(a: CodeChange, b: CodeChange) -> float:
     """The share of what `b` writes that `a` writes too. A patch covers all of one that is part of it."""
-    wanted = _written(b) or b
-    return len(a & wanted) / len(wanted) if wanted else 0.0
+    wanted = b.written or b.edits
+    return len(a.edits & wanted) / len(wanted) if wanted else 0.0
 
 
 @lru_cache(maxsize=32)
@@ -85,7 +109,10 @@ def code_change(patch: str, rules: Rules | None = None) -> CodeChange:
     ]
     edited = [file for file in files if not file.is_new]
     code = [file for file in files if not (file.is_new and _is_beside_the_point(file, edited))]
-    return frozenset(edit for file in code for edit in _edits(file))
+    return CodeChange(
+        edits=frozenset(edit for file in code for edit in _edits(file)),
+        declared=frozenset((file.path, token) for file in code for token in _declared(file)),
+    )
 
 
 def _is_test(file: FileDiff, rules: Rules) -> bool:
@@ -94,11 +121,7 @@ def _is_test(file: FileDiff, rules: Rules) -> bool:
     return matches(file.path, (*registry.patterns("test_modules", "runner_files"), *rules.guard))
 
 
-def _written(change: CodeChange) -> CodeChange:
-    return frozenset(edit for edit in change if edit.is_added)
-
-
-def _jaccard(a: CodeChange, b: CodeChange) -> float:
+def _jaccard(a: frozenset[Edit], b: frozenset[Edit]) -> float:
     return len(a & b) / len(a | b) if a or b else 1.0
 
 
@@ -117,6 +140,12 @@ def _edits(file: FileDiff) -> Iterator[Edit]:
     yield from (Edit(file.path, True, (line,)) for line in _NOT_IN_LINES.findall(file.header))
     if re.search(r"^(GIT binary patch|Binary files)", file.header, re.MULTILINE):
         yield Edit(file.path, True, tuple(re.findall(r"^index \w+\.\.(\w{7})", file.header, re.MULTILINE)))
+
+
+def _declared(file: FileDiff) -> Iterator[str]:
+    for line in (line for hunk in file.hunks for line in hunk.lines):
+        if len(line) <= _LONGEST_LEXED_LINE and (found := _DECLARATION.match(line)):
+            yield from (*_tokens(file.path, found[1]), *_FRAME)
 
 
 def _net(sides: Sequence[tuple[list[str], list[str]]], lengths: Sequence[int]) -> dict[tuple[str, ...], int]:
