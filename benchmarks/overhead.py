@@ -52,26 +52,31 @@ def against_git(shell: Shell) -> bool:
     return ours <= 1.5 * git + 1.5
 
 
-def batch(shell: Shell, tasks: int, command: str) -> tuple[float, float]:
-    """Wall seconds, and CPU seconds with every process that it starts."""
+def batch(shell: Shell, tasks: int, command: str) -> tuple[float, float, float]:
+    """Wall seconds, then user and kernel CPU seconds with every process that it starts."""
     shutil.rmtree(shell.cwd / ".tiltyard", ignore_errors=True)
     (file := shell.home / "tasks.csv").write_text("task\n" + "".join(f"Task {n}\n" for n in range(tasks)))
     arguments = ("batch", file, "--worker", f"w=cmd:{command}; touch done", "--gate", "test -f done")
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
     assert tiltyard(shell, *arguments, "--concurrency", LANES)["decisions"] == {"admit": tasks}
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.monotonic() - started, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return time.monotonic() - started, after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
+
+
+def cpu_for_a_task(shell: Shell, tasks: int) -> float:
+    _, user, kernel = (1000 * seconds / tasks for seconds in batch(shell, tasks, "true"))
+    print(f"CPU for a task, of {tasks:,}: {user + kernel:.0f} ms, {kernel:.0f} in the kernel", flush=True)
+    return user + kernel
 
 
 def batches(shell: Shell) -> bool:
     Repo(shell.cwd)
-    wall, _ = batch(shell, 10 * LANES, f"sleep {SLEEP}")
+    wall, *_ = batch(shell, 10 * LANES, f"sleep {SLEEP}")
     print(
         f"batch, {LANES} workers that sleep {SLEEP} s, start-up included: {10 * SLEEP / wall:.1%} busy",
         flush=True,
     )
-    small, large = (batch(shell, tasks, "true")[1] / tasks for tasks in (1000, 10_000))
-    print(f"CPU for a task: {small * 1000:.0f} ms at 1,000 tasks, {large * 1000:.0f} ms at 10,000")
+    small, large = (cpu_for_a_task(shell, tasks) for tasks in (1000, 10_000))
     return 10 * SLEEP / wall >= 0.9 and large <= 1.1 * small
 
 
