@@ -23,8 +23,9 @@ def read_record(path: Path, model: type[Model], warn: Warn = ignore) -> Model:
         noun = model.__name__.lower()
         faults = "; ".join(_described(fault, model) for fault in error.errors()[:10])
         message = f"{path} is not a valid {noun}: {faults}."
+        keys = ", ".join(model.model_json_schema()["properties"])
         raise UsageError(
-            f"bad_{noun}", message, "Correct the file; docs/release.md lists every key."
+            f"bad_{noun}", message, f"Correct the file. At its top level it takes: {keys}."
         ) from None
 
 

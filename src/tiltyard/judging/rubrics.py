@@ -15,7 +15,7 @@ from tiltyard.tables.text import Warn, ignore, read_text
 MOST_CRITERIA = 20
 LARGEST_RUBRIC_BYTES = 256 << 10
 _LONGEST_ID = 40
-_FIX = "Give each criterion a name and a description; docs/judging.md shows every accepted shape."
+_FIX = 'Give each criterion a name and a description, such as {"Correctness": "What it says is true."}.'
 _DEFAULTS = {
     "text": {
         "Correctness": "What it says is true, and its reasoning holds.",
