@@ -1,11 +1,11 @@
 import gc
 import os
-import signal
 
 import pytest
 from hypothesis import settings
 
 from tests.support.postgres import Postgres
+from tests.support.processes import let_children_hear_signals
 from tests.support.repos import Repo
 from tests.support.shell import Shell
 
@@ -14,13 +14,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """A background job ignores these, and so would every program that a test starts and then interrupts.
-
-    A handler that does nothing protects the suite as well, and is not inherited.
-    """
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)
+    let_children_hear_signals()
 
 
 def pytest_collection_finish():

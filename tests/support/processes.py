@@ -2,9 +2,20 @@
 
 import contextlib
 import secrets
+import signal
 import subprocess
 import time
 from pathlib import Path
+
+
+def let_children_hear_signals():
+    """A background job ignores these, and so would every program that it starts and then interrupts.
+
+    A handler that does nothing protects the job as well, and is not inherited.
+    """
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def wait_until(condition, seconds=240):
