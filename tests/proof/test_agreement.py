@@ -55,6 +55,27 @@ NEW_FUNCTIONS = {
     "size.rs": ("pub(crate) fn is_valid(size: &str, strict: bool) -> bool {\n    BODY\n}\n", "true"),
     "Size.java": ("public static boolean isValid(String size, int most) {\n    return BODY;\n}\n", "true"),
     "Size.kt": ("fun isValid(size: String, strict: Boolean): Boolean {\n    return BODY\n}\n", "true"),
+    "size.c": ("static int\nis_valid(const char *size, size_t most)\n{\n    return BODY;\n}\n", "1"),
+    "size.h": ("int is_valid(const char *size, size_t most);\n#define VALID BODY\n", "1"),
+    "size.cpp": ("bool Units::isValid(const std::string &size, int most) const { return BODY; }\n", "true"),
+    "Size.cs": ("internal bool IsValid(string size, int most = 0) => BODY;\n", "true"),
+    "Units.java": (
+        "@Override\nboolean isValid(String size) throws IOException {\n  return BODY;\n}\n",
+        "true",
+    ),
+    "units.ts": (
+        "async isValid(size: string, { strict }: Options): Promise<boolean> { return BODY }\n",
+        "true",
+    ),
+    "units.js": ("Units.prototype.isValid = function (size, options) {\n  return BODY;\n};\n", "true"),
+    "field.js": ("isValid: (size, strict, options) => BODY,\n", "true"),
+    "size.sh": ("is_valid_size_in_units() {\n  BODY\n}\n", "true"),
+    "long.py": (
+        "def is_valid(\n    size: str,\n    strict: bool = False,\n) -> bool:\n    return BODY\n",
+        "True",
+    ),
+    "long.rs": ("fn is_valid(\n    size: &str,\n    most: Option<u64>,\n) -> bool {\n    BODY\n}\n", "true"),
+    "long.ts": ("const isValid = (\n  size: string,\n  strict?: boolean,\n): boolean => BODY;\n", "true"),
 }
 
 
@@ -67,6 +88,21 @@ def test_a_shared_signature_does_not_make_a_stub_agree_with_real_work(path):
     )
     assert agreement(stub, real) < MUCH_THE_SAME <= agreement(real, fuller)
     assert agreement(real, real) == 1
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "if (size < 0 || size > most) {",
+        "} else if (size < 0 || size > most) {",
+        "for (size = 0; size < most; size++) {",
+        "check(size, 0, most, strict);",
+        "throw new RangeError(size, 0, most);",
+    ],
+)
+def test_a_condition_or_a_call_is_not_taken_for_a_signature(work):
+    one, other = (diff("size.js", "", f"{work}\n{rest}\n") for rest in ("low", "high"))
+    assert agreement(one, other) >= MUCH_THE_SAME
 
 
 def test_patches_that_change_only_a_signature_are_compared_by_it():

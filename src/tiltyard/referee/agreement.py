@@ -23,6 +23,7 @@ from tiltyard.errors import UsageError
 from tiltyard.records.contract import Rules
 from tiltyard.referee.guarded import is_test_material, with_tests_of
 from tiltyard.referee.scratch_files import LEFTOVERS, looks_like_scratch, stands_apart
+from tiltyard.referee.signatures import signatures
 from tiltyard.workspace.diffs import FileDiff, Hunk, read_diff
 from tiltyard.workspace.patterns import matches
 
@@ -41,12 +42,6 @@ _CODE = re.compile(
     r"|[\w.\[\], ]+ [-+|]?= |[\w.]+\(|[@)\]}\"'])"
 )
 _PROSE = re.compile(r"^>>>|^[-=]{3,}$|[A-Za-z]+ [a-z]+ [a-z]+")
-_DECLARATION = re.compile(
-    r"\+\s*((?:[\w()]+ ){0,3}(?:def|fn|fun|func|function|class)\b[^{]*\{?"
-    r"|(?:public|protected|private|static) [^={]*\{"
-    r"|(?:export )?const \w+ = [^{]*?=>(?: \{)?"
-    r"|(?:module\.)?exports\.\w+ = (?:\w+;?$|function\b[^{]*\{?))"
-)
 _FRAME = ("<in>", "<out>", "{", "}", ";", "return")
 _DIRECTIVES = (Comment.Preproc, Comment.PreprocFile, Comment.Hashbang)
 _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
@@ -143,9 +138,8 @@ def _edits(file: FileDiff) -> Iterator[Edit]:
 
 
 def _declared(file: FileDiff) -> Iterator[str]:
-    for line in (line for hunk in file.hunks for line in hunk.lines):
-        if len(line) <= _LONGEST_LEXED_LINE and (found := _DECLARATION.match(line)):
-            yield from (*_tokens(file.path, found[1]), *_FRAME)
+    for signature in (each for hunk in file.hunks for each in signatures(hunk)):
+        yield from (*_tokens(file.path, signature), *_FRAME)
 
 
 def _net(sides: Sequence[tuple[list[str], list[str]]], lengths: Sequence[int]) -> dict[tuple[str, ...], int]:
