@@ -10,13 +10,17 @@ from typing import NamedTuple
 from tiltyard.ecosystems import registry
 from tiltyard.records.base import printable
 from tiltyard.records.evidence import Findings
+from tiltyard.records.proof import ProofStep
+from tiltyard.records.words import listed
 from tiltyard.referee import blame
+from tiltyard.referee.empty_tests import only_names
 from tiltyard.referee.gate_runner import Candidate, GateRunner
 from tiltyard.referee.gates import GateRun
 from tiltyard.referee.guarded import Guarded
 from tiltyard.referee.neighbours import Neighbours
 from tiltyard.referee.public_api import defines_a_name, new_names
 from tiltyard.referee.weighing import FAILING, having, wholes_of
+from tiltyard.workspace.diffs import read_diff
 from tiltyard.workspace.patterns import matches
 from tiltyard.workspace.trees import Change, Trees
 
@@ -35,6 +39,9 @@ async def with_proving_tests(candidate: Candidate, findings: Findings) -> Findin
     tried = await try_on_base(candidate, is_verified=bool(findings.fixes))
     passing = {*map(printable, tried.passing)} if candidate.guarded.edits else set()
     weakened = tuple(test for test in findings.fixes or () if test in passing)
+    if tried.unchecked:
+        finding = f"they check no result of {listed(tried.unchecked)}"
+        findings = findings.with_step(ProofStep(name="assertions", check="fail", finding=finding))
     return findings.model_copy(
         update={"proving_tests": tuple(map(printable, tried.proving)), "weakened_tests": weakened}
     )
@@ -47,6 +54,8 @@ class TestsOnBase(NamedTuple):
     passing: set[str]
     was_blocked: bool = False
     """Some could not run."""
+    unchecked: Sequence[str] = ()
+    """New names that the tests only show to exist, and so prove nothing about."""
 
 
 async def try_on_base(candidate: Candidate, *, is_verified: bool = False) -> TestsOnBase:
@@ -61,7 +70,10 @@ async def try_on_base(candidate: Candidate, *, is_verified: bool = False) -> Tes
     search = _ProofSearch(
         runner, guarded, names, is_absence_enough=candidate.goal.calls_for(names), must_repeat=not is_verified
     )
-    found = await search.on(await asyncio.to_thread(trees.with_changes, trees.base.tree, tests))
+    tested = await asyncio.to_thread(trees.with_changes, trees.base.tree, tests)
+    found = await search.on(tested)
+    if found.proving and (unchecked := only_names(await asyncio.to_thread(_added_in, trees, tested), names)):
+        return found._replace(proving=[], unchecked=unchecked)
     if found.was_blocked and not found.proving:
         # A fix may bring a helper, whose test keeps the others from compiling. Unused, it changes nothing.
         additions = await asyncio.to_thread(_additions, trees, tree, code, tests)
@@ -107,7 +119,7 @@ class _ProofSearch:
             if base.shows_need or base.is_unsteady or run.process.ok:
                 return [], []
             files = [*self.guarded.new_tests, *self.guarded.edits]
-            is_blocked = own.report is not None or lacks_one_of(self.new_names, run.process.output)
+            is_blocked = own.report is not None or names_missed(self.new_names, run.process.output)
             return ([], files) if is_blocked and not run.process.timed_out else (files, [])
         before, now = base.outcomes or {}, run.report.outcomes
         not_its_own, unloadable = {*having(before, *FAILING), *base.flaky}, having(now, "unloadable")
@@ -117,7 +129,7 @@ class _ProofSearch:
             if outcome == "passed" and not_its_own.isdisjoint(wholes_of(test))
         ]
         failed = [test for test in passed if now.get(test) == "failed"]
-        ran = [test for test in failed if not lacks_one_of(self.new_names, run.report.messages.get(test, ""))]
+        ran = [test for test in failed if not names_missed(self.new_names, run.report.messages.get(test, ""))]
         # Tests inside a new source file have no place on the base at all.
         is_in_new_source = bool(
             set(self.guarded.new_tests) - {change.path for change in self.guarded.own_tests}
@@ -132,10 +144,16 @@ class _ProofSearch:
         return ran, [*(test for test in failed if test not in set(ran)), *unseen]
 
 
-def lacks_one_of(names: Collection[str], message: str) -> bool:
-    """Whether it is the complaint of code that uses a name which does not exist yet."""
+def names_missed(names: Collection[str], message: str) -> list[str]:
+    """Those of them for lack of which the code complains."""
     words = {word for line in _LACKS_A_NAME.finditer(message) for word in re.findall(r"\w+", line[0])}
-    return not words.isdisjoint(names)
+    return sorted(words.intersection(names))
+
+
+def _added_in(trees: Trees, tree: str) -> str:
+    files = read_diff(trees.patch(trees.base.tree, tree).decode(errors="replace"), is_gits=True)
+    lines = (line for file in files for hunk in file.hunks for line in hunk.lines)
+    return "\n".join(line[1:] for line in lines if line[:1] == "+")
 
 
 def _additions(trees: Trees, tree: str, code: Sequence[Change], tests: Sequence[Change]) -> list[Change]:

@@ -21,9 +21,10 @@ from tiltyard.records.evidence import Baseline, Findings
 from tiltyard.records.journal import BudgetExhaustedError, Journal, MemoryJournal, ScopedJournal
 from tiltyard.records.providers import ModelSettings
 from tiltyard.records.runs import Decision
+from tiltyard.records.words import listed
 from tiltyard.records.workers import WorkerSpec
 from tiltyard.referee.guarded import PatchSplitter
-from tiltyard.referee.own_tests import lacks_one_of
+from tiltyard.referee.own_tests import names_missed
 from tiltyard.referee.public_api import new_names
 from tiltyard.referee.weighing import FAILING, having
 from tiltyard.routing.profile import guess_kind
@@ -170,8 +171,9 @@ async def _try(contract: Contract, commit: Commit, parts: _Parts) -> Mined:
         return Mined(commit, why_not=f"the gates do not pass with it: {why}{hint}")
     logs = b"\n".join(evidence.files.values()).decode(errors="replace")
     is_called_for = Goal(task=parts.task.task, kind=parts.task.kind or "").calls_for(parts.new_names)
-    if lacks_one_of(parts.new_names, logs) and not is_called_for:
-        return Mined(commit, why_not="its tests need a name that it invents, which nobody else would guess")
+    if (invented := names_missed(parts.new_names, logs)) and not is_called_for:
+        why = f"its tests need a name that it invents, which nobody else would guess: {listed(invented)}"
+        return Mined(commit, why_not=why)
     return Mined(commit, parts.task.model_copy(update={"known_failures": known}), parts.fix)
 
 
