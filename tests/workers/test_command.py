@@ -39,6 +39,7 @@ def test_what_cannot_run_is_refused(spec, code):
         ("python agent.py good", "agent.py"),
         ("MODE=1 uv run python3 -u tools/agent.py", "tools/agent.py"),
         ("./fix --all", "./fix"),
+        ("python3 .agents/w.py right", ".agents/w.py"),
         ("python -m agent calc.py", None),
         ("touch calc.py", None),
         ("sh /opt/fix.sh", None),
@@ -66,6 +67,22 @@ def test_a_lent_script_is_not_blamed_for_the_file_beside_it_that_was_not_lent(re
     attempts = {each.worker: each for each in repo.run("python tools/one.py", "python tools/two.py").attempts}
     assert (attempts["w1"].status, attempts["w2"].status) == ("invalid", "failed")
     assert "needs tools/helper.py" in attempts["w1"].reason
+
+
+@pytest.mark.parametrize(
+    ("command", "lacking"),
+    [
+        ("python -m agent", "agent.py"),
+        ("python -m tools.agent", "tools"),
+        ("true && env A=1 sh ./tools/fix", "./tools/fix"),
+        ("cat tools/prompt.txt", "tools/prompt.txt"),
+    ],
+)
+def test_a_worker_is_not_blamed_for_any_file_of_its_command_that_the_checkout_lacks(repo, command, lacking):
+    repo.commit({".gitignore": "tools/\nagent.py\n"})
+    repo.write(dict.fromkeys(("agent.py", "tools/agent.py", "tools/fix", "tools/prompt.txt"), ""))
+    attempt = repo.run(command).attempts[0]
+    assert (attempt.status, f"names {lacking}," in attempt.reason) == ("invalid", True)
 
 
 def test_a_worker_is_not_blamed_for_a_script_that_is_nowhere(repo):

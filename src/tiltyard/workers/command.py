@@ -25,7 +25,7 @@ _PLAIN_ASSIGNMENT = re.compile(r"(?!PATH=)[A-Za-z_]\w*=[^$`]*")
 _SCRIPT = re.compile(
     r"\s*(?:cd +(?P<folder>[\w.][\w./-]*) *&& *)?(?:\w+=\S* +)*(?:(?:uv|poetry) run +|npx +)?"
     r"(?:(?:\S*/)?(?:python[\d.]*|node|tsx|(?:deno|bun)(?: run)?|php|ruby|perl|(?:ba|z)?sh) +(?:-\S+ +)*)?"
-    r"(?P<file>\w[\w./-]*\.(?:py|[cm]?[jt]s|php|rb|pl|sh)|\./[\w./-]+)(?!\S)"
+    r"(?P<file>\.?\w[\w./-]*\.(?:py|[cm]?[jt]s|php|rb|pl|sh)|\./[\w./-]+)(?!\S)"
 )
 _MISSING_FILE = re.compile(
     r"No such file|ENOENT|not found|not exist|No module named|(can ?not|can't|could not) (open|find|load)",
@@ -84,6 +84,8 @@ class CommandWorker:
             return f"its script {script} is not in the folder that it works in: give the absolute path"
         if is_lent and (other := _left_beside(script or "", error, assignment)):
             return f"its script needs {other}, which this checkout lacks: keep both outside the project"
+        if named := _left_behind(self.command, error, assignment):
+            return f"its command names {named}, which this checkout lacks: give the absolute path"
         sandbox = self._sandbox(assignment)
         for path in map(Path, _ABSOLUTE_PATH.findall(error)):
             if os.access(path, os.R_OK) and sandbox.leaves_out(path, assignment.env):
@@ -127,6 +129,19 @@ def _left_beside(script: str, error: str, assignment: Assignment) -> Path | None
     neighbours = sorted((assignment.project / folder).iterdir()) if assignment.project else []
     named = (folder / each.name for each in neighbours if each.stem in names)
     return next((path for path in named if not os.path.lexists(assignment.folder / path)), None)
+
+
+def _left_behind(command: str, error: str, assignment: Assignment) -> str | None:
+    """A file or module that both the command and the error name, and that only the user's folder has."""
+    if (project := assignment.project) is None:
+        return None
+    for word in re.findall(r"(?<![\w./-])[\w.][\w./-]*", command):
+        module = word.partition(".")[0]
+        for said, path in ((word, word), (module, module), (module, f"{module}.py")):
+            is_said = re.search(rf"(?<!\w){re.escape(os.path.normpath(said))}(?!\w)", error)
+            if is_said and os.path.lexists(project / path) and not os.path.lexists(assignment.folder / path):
+                return path
+    return None
 
 
 @contextlib.contextmanager
