@@ -46,6 +46,12 @@ def test_a_question_stops_the_run_and_its_answer_carries_it_on(repo):
         repo.step(run, replies.answer, "again")
 
 
+def test_a_question_that_the_winner_did_not_wait_for_is_shown_with_the_decision(repo):
+    run = repo.run(reporting(question="Which sign?"), FIX)
+    (warning,) = run.ruling.warnings
+    assert (run.decision, 'w1 asked "Which sign?"' in warning, "revise" in warning) == ("admit", True, True)
+
+
 def test_a_revision_builds_on_the_winner(repo):
     run = repo.run(f"if grep -q docstring; then echo '# Sums.' >> calc.py; else {FIX}; fi")
     run = repo.step(run, replies.revise, "Add a docstring")

@@ -120,6 +120,7 @@ async def choose_among(session: Session, passed: Sequence[Attempt]) -> Decision:
         *(ranked.ranking.warnings if ranked else ()),
         *_questions_raised(run, decision.winner_attempt_id),
         *_edits_to_read(run, decision.winner_attempt_id),
+        *_questions_set_aside(run, decision.winner_attempt_id),
     )
     return decision.model_copy(update={"warnings": warnings})
 
@@ -180,6 +181,16 @@ def _questions_raised(run: Run, winner: str | None) -> Iterator[str]:
             yield (
                 f"The winner fails new tests that {opinion.rival} ({opinion.rival_id}) wrote: "
                 f"{opinion.tests.reason}. Is that what you want?"
+            )
+
+
+def _questions_set_aside(run: Run, winner: str | None) -> Iterator[str]:
+    """Work that passed is not held up, but its worker may have guessed where another asked."""
+    for attempt in run.round if winner else ():
+        if attempt.status == "asked":
+            yield (
+                f'{attempt.worker} asked "{attempt.question}", and the winner did not wait for an answer. '
+                f'If it guessed wrongly, say so with `tiltyard revise {run.run_id} "..."`.'
             )
 
 
