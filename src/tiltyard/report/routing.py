@@ -33,7 +33,7 @@ def describe_route(task: str, preview: RoutePreview) -> d.Description:
         f"Kind: {profile.kind} ({profile.kind_source}; set it with --kind). Risk: {profile.risk}.",
         d.strong(f"First: {', '.join(first.workers)}. {first.reason}"),
         d.Grid(("order", "worker", "chance, if those before fail", "cost"), steps),
-        f"Then it stops. {plan.stop_reason}",
+        f"Then it expects to stop. {plan.stop_reason}",
         *(f"{worker} is passed over: {why}." for worker, why in preview.passed_over.items()),
         f"Expected: accepted {plan.p_accept:.0%} of the time, for {dollars(plan.expected_cost_usd)}.",
         d.Section(
