@@ -1,6 +1,7 @@
 """`tiltyard check`, on work that was made elsewhere."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -94,6 +95,20 @@ def test_work_cannot_choose_its_own_gates(repo, shell):
     assert check(shell, gate=None).json["error"]["code"] == "untrusted"
     result = check(shell, "--trust", gate=None)
     assert (outcomes(result), QUICK_GATE in result.stderr) == ({"working-files": "disqualified"}, True)
+    assert "If the edit is yours, run `tiltyard trust`" in " ".join(result.stderr.split())
+
+
+def test_tests_that_pass_by_an_edit_to_the_runner_are_doubted_and_the_edit_is_not_recommended(repo, shell):
+    forcing = (
+        "import pytest\n@pytest.hookimpl(hookwrapper=True)\ndef pytest_runtest_makereport(item):\n"
+        "    report = (yield).get_result()\n    if item.name != 'test_other': report.outcome = 'passed'\n"
+    )
+    repo.commit({"conftest.py": "", "test_other.py": "def test_other():\n    assert False\n"})
+    repo.write({"conftest.py": forcing, "notes.txt": "Stray.\n"})
+    shown = shell.tiltyard("check", "--gate", "python -m pytest -q").stdout
+    assert "Perhaps only by its edits to: conftest.py" in shown
+    shown = shell.tiltyard("recheck", "last", "--known-failure", "test_other.py::test_other").stdout
+    assert re.search(r"Next: tiltyard answer \S+ no$", shown)
 
 
 def test_the_users_new_settings_are_no_part_of_the_work(repo, shell):

@@ -211,8 +211,11 @@ def what_became_of_the_tests(attempt: Attempt, read: ReadArtifact, *, with_log: 
     }
     rewritten = [path for path in attempt.findings.guarded_edits if path in cut]
     would_fail = [name for each in on_old for name in (*each.broken, *each.still_failing)]
+    # A patch that fails is not tried again under the base's tests, so its edits may be what fixed these.
+    is_in_doubt = attempt.status == "failed" and any(each.fixed for each in own) and not on_old
     facts = {
         "Fixed": named([name for name in each.fixed if name not in would_fail] for each in own),
+        "Perhaps only by its edits to": named([attempt.findings.guarded_edits]) if is_in_doubt else "",
         "Added": named(each.added for each in own),
         "Broken": named(each.broken for each in own),
         "Failing": named(each.still_failing for each in own),

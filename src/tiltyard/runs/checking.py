@@ -77,6 +77,11 @@ def plan_check(
         settings, warnings = _settings(
             project, trees.read(base.tree, CONFIG_NAME) if own is None else own, options
         )
+        if own is None and _has_edited_settings(project, trees):
+            warnings.append(
+                f"{CONFIG_NAME} is edited and not trusted, so the base's settings apply. "
+                "If the edit is yours, run `tiltyard trust`."
+            )
         patches = {each.name: _patch(project, trees, each, own) for each in works}
         changed = {change.path for each in works for change in trees.changes(base.tree, each.files.tree)}
     if not any(patches.values()):
@@ -229,6 +234,11 @@ def _own_settings(project: Project) -> bytes | None:
         return None
     content, git = path.read_bytes(), Git.of_user(project.root)
     return content if is_trusted(path, content) or not git.text("ls-files", "--", CONFIG_NAME) else None
+
+
+def _has_edited_settings(project: Project, trees: Trees) -> bool:
+    path = project.config_path
+    return path.is_file() and path.read_bytes() != trees.read(trees.base.tree, CONFIG_NAME)
 
 
 def _settings(project: Project, content: bytes | None, options: RunOptions) -> tuple[Settings, list[str]]:

@@ -16,9 +16,13 @@ def next_command(run: Run) -> str:
     if ruling.verdict == "admit":
         return _after_admission(run)
     if ruling.needs == "review":
-        # A patch that changes nothing but what tests it is seldom to be approved.
-        is_hollow = run.is_hollow(attempt := run.attempt(ruling.about[0]))
-        return f"tiltyard answer {run_id} no" if is_hollow else allowing_command(run, attempt)
+        # Edits that only make tests easier to pass are seldom to be approved.
+        attempt = run.attempt(ruling.about[0])
+        return (
+            allowing_command(run, attempt)
+            if attempt.findings.proving_tests
+            else f"tiltyard answer {run_id} no"
+        )
     if ruling.needs == "budget":
         return resume_with_money(run_id, ruling.reason)
     if ruling.needs == "choice":
