@@ -60,6 +60,8 @@ def test_a_bug_whose_tests_need_an_invented_name_is_no_task(shell, message, coun
     )
     mined = shell.tiltyard("mine", "--gate", GATE, "--json").json
     assert (len(mined["tasks"]), len(mined["skipped"])) == (count, 1 - count)
+    if count:
+        assert "Use these names for what you add: half." in repo.read(".tiltyard/tasks.jsonl")
 
 
 def cloned(shell, *options):

@@ -77,6 +77,8 @@ class Mined:
     fix: bytes = b""
     """The commit without its tests."""
     why_not: str = ""
+    needed_names: tuple[str, ...] = ()
+    """Those that the commit invents and its tests use."""
 
 
 def candidate_commits(project: Project, template: Contract, revisions: str, most: int) -> Iterator[Commit]:
@@ -174,7 +176,8 @@ async def _try(contract: Contract, commit: Commit, parts: _Parts) -> Mined:
     if (invented := names_missed(parts.new_names, logs)) and not is_called_for:
         why = f"its tests need a name that it invents, which nobody else would guess: {listed(invented)}"
         return Mined(commit, why_not=why)
-    return Mined(commit, parts.task.model_copy(update={"known_failures": known}), parts.fix)
+    task = parts.task.model_copy(update={"known_failures": known})
+    return Mined(commit, task, parts.fix, needed_names=tuple(invented))
 
 
 async def _gate(contract: Contract, baseline: Baseline, fix: bytes) -> Findings:
@@ -294,6 +297,8 @@ async def _worded(mined: Mined, restater: Restater | None) -> Mined:
         with contextlib.suppress(BudgetExhaustedError):
             restated = await restater.restate(mined.task.id, mined.commit.message, mined.fix)
     if text := safe_wording(restated, mined.commit.message, mined.fix):
+        if unsaid := [name for name in mined.needed_names if not Goal(task=text).mentions(name)]:
+            text += f"\n\nUse these names for what you add: {', '.join(unsaid)}."
         return replace(mined, task=mined.task.model_copy(update={"task": text}))
     return replace(mined, task=None, why_not="its message is empty, or gives the fix away")
 
