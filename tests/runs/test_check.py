@@ -111,6 +111,15 @@ def test_tests_that_pass_by_an_edit_to_the_runner_are_doubted_and_the_edit_is_no
     assert re.search(r"Next: tiltyard answer \S+ no$", shown)
 
 
+def test_a_new_function_with_no_task_is_told_how_its_test_can_count(repo, shell):
+    repo.commit({"calc.py": FIXED})
+    test = "from calc import triple\ndef test_triple():\n    assert triple(2) == 6\n"
+    repo.write({"calc.py": FIXED + "def triple(a): return 3 * a\n", "test_triple.py": test})
+    unsure = shell.tiltyard("check", "--gate", "python -m pytest -q")
+    assert (unsure.code, "give --kind feature" in " ".join(unsure.stdout.split())) == (4, True)
+    assert check(shell, "--kind", "feature", gate="python -m pytest -q").json["decision"] == "admit"
+
+
 def test_the_users_new_settings_are_no_part_of_the_work(repo, shell):
     branch(repo, "topic", {"calc.py": FIXED})
     repo.git("switch", "-q", "topic")

@@ -42,6 +42,9 @@ async def with_proving_tests(candidate: Candidate, findings: Findings) -> Findin
     if tried.unchecked:
         finding = f"they check no result of {listed(tried.unchecked)}"
         findings = findings.with_step(ProofStep(name="assertions", check="fail", finding=finding))
+    elif tried.was_blocked and not (tried.proving or findings.fixes) and candidate.goal.kind != "bugfix":
+        finding = "its tests cannot run on the base. If adding what they use is the task, give --kind feature"
+        findings = findings.with_step(ProofStep(name="new names", check="invalid", finding=finding))
     return findings.model_copy(
         update={"proving_tests": tuple(map(printable, tried.proving)), "weakened_tests": weakened}
     )

@@ -108,7 +108,9 @@ def _own_tests(evidence: AttemptEvidence) -> Iterator[ProofStep]:
         finding = f"fail on the base and pass with it: {listed(findings.proving_tests)}"
         yield ProofStep(name=name, check="pass", finding=finding, proves="self_tested")
     elif added and findings.status == "passed":
-        yield ProofStep(name=name, check="fail", finding=f"none runs and fails on the base: {listed(added)}")
+        yield ProofStep(
+            name=name, check="fail", finding=f"none of these shows a fault in the base: {listed(added)}"
+        )
     elif findings.status == "passed":
         yield ProofStep(name=name, check="invalid", finding="it brought none that ran and failed on the base")
 
@@ -136,7 +138,7 @@ def _rivals_tests(evidence: AttemptEvidence) -> Iterator[ProofStep]:
             yield _support(name, finding, opinion)
         else:
             yield ProofStep(
-                name=name, check="invalid", finding="they pass, but none runs and fails on the base"
+                name=name, check="invalid", finding="they pass, but none shows a fault in the base"
             )
 
 
