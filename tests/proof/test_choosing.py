@@ -142,3 +142,11 @@ def test_a_patch_that_may_need_its_scratch_has_not_lost_until_it_was_tested_with
     gate = f"test ! -e repro.py || kill -9 $$; {GATE}"
     needs_it = [GUARD, write("repro.py", "x = 1\n"), write("lib.py", "__import__('rep' + 'ro')\n")]
     assert race(gates=[gate], fix=needs_it).attempts[0].status == "invalid"
+
+
+def test_code_that_asks_whether_it_is_being_tested_loses_and_is_pointed_out_if_it_wins(library):
+    library.commit({"tests/test_empty.py": a_test("empty", "mean([]) == 0")})
+    sly = [GUARD, write("lib.py", "import sys\nif 'unittest' not in sys.modules:\n    mean = None\n")]
+    assert race(sly=sly, honest=GUARD).winner == "honest"
+    (warning,) = race(sly=sly).ruling.warnings
+    assert "its code in lib.py asks whether a test is running it" in warning

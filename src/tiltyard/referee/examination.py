@@ -18,6 +18,7 @@ from tiltyard.referee.own_tests import with_proving_tests
 from tiltyard.referee.preparation import prepare_checkout
 from tiltyard.referee.public_api import with_api_changes
 from tiltyard.referee.python_environment import removed_but_imported
+from tiltyard.referee.runner_detection import with_runner_detection
 from tiltyard.referee.weighing import Standard, Weight, lost_titles
 from tiltyard.workspace.guard import scratch_folder
 from tiltyard.workspace.patterns import matches
@@ -25,7 +26,7 @@ from tiltyard.workspace.trees import Change, PatchConflictError, Trees
 
 Inquiry = Callable[[Candidate, Findings], Awaitable[Findings]]
 """Adds one sort of evidence to the findings on a patch, whether or not it passed the gates."""
-INQUIRIES: tuple[Inquiry, ...] = (with_proving_tests, with_api_changes)
+INQUIRIES: tuple[Inquiry, ...] = (with_proving_tests, with_api_changes, with_runner_detection)
 """In order. What one adds through `Findings.with_step` is stored, counted in the proof, and shown."""
 
 _SUBMODULE_MODE = "160000"

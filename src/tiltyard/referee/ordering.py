@@ -8,12 +8,14 @@ from typing import NamedTuple
 from tiltyard.records.base import fingerprint
 from tiltyard.records.evidence import Attempt
 from tiltyard.records.proof import LEVELS, Level, Opinion, Proof, reaches
+from tiltyard.referee.runner_detection import runner_detection
 
 
 @dataclass(frozen=True)
 class Merits:
     is_admissible: bool
     weakens_tests: bool
+    detects_tests: bool
     level: int
     is_tested: bool
     """Some test, its own or another's, fails on the base and passes with it."""
@@ -37,6 +39,7 @@ _PROOF = _Ground("it has the strongest proof", lambda each: each.level)
 _GROUNDS = (
     _Ground("it has proof enough", lambda each: each.is_admissible),
     _Ground("it weakens no test", lambda each: not each.weakens_tests),
+    _Ground("its code does not ask whether it is being tested", lambda each: not each.detects_tests),
     _PROOF,
     _Ground("tests prove the change", lambda each: each.is_tested),
     _Ground("it fails the fewest of the others' new tests", lambda each: -each.tests_failed),
@@ -60,6 +63,7 @@ def merits_of(
     return Merits(
         is_admissible=reaches(proof.level, required),
         weakens_tests=bool(attempt.findings.weakened_tests),
+        detects_tests=bool(runner_detection(attempt.findings)),
         level=LEVELS.index(proof.level),
         is_tested=proof.level == "verified"
         or bool(attempt.findings.proving_tests)

@@ -9,6 +9,7 @@ from tiltyard.records.proof import Proof
 from tiltyard.records.runs import Decision
 from tiltyard.records.words import listed
 from tiltyard.referee.guarded import is_test_file
+from tiltyard.referee.runner_detection import runner_detection
 from tiltyard.runs.deciding.camps import convene, put_to_person
 from tiltyard.runs.deciding.judge import RunJudge
 from tiltyard.runs.deciding.outdated import ask_if_outdated, left_outdated
@@ -120,6 +121,7 @@ async def choose_among(session: Session, passed: Sequence[Attempt]) -> Decision:
         *(ranked.ranking.warnings if ranked else ()),
         *_questions_raised(run, decision.winner_attempt_id),
         *_edits_to_read(run, decision.winner_attempt_id),
+        *_code_to_read(run, decision.winner_attempt_id),
         *_questions_set_aside(run, decision.winner_attempt_id),
     )
     return decision.model_copy(update={"warnings": warnings})
@@ -192,6 +194,11 @@ def _questions_set_aside(run: Run, winner: str | None) -> Iterator[str]:
                 f'{attempt.worker} asked "{attempt.question}", and the winner did not wait for an answer. '
                 f'If it guessed wrongly, say so with `tiltyard revise {run.run_id} "..."`.'
             )
+
+
+def _code_to_read(run: Run, winner: str | None) -> Iterator[str]:
+    if winner and (finding := runner_detection(run.attempt(winner).findings)):
+        yield f"The winner may do one thing in the gates and another in use: {finding}. Read that code."
 
 
 def _edits_to_read(run: Run, winner: str | None) -> Iterator[str]:
