@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -231,11 +232,20 @@ def test_a_gutted_test_is_not_called_fixed_and_the_question_says_how_to_refuse(r
 
 
 def test_a_failure_on_the_base_is_repeated_once_for_all_checks_unless_it_changes(repo, shell):
+    # A port that some other test's gate listens on would rightly cause further runs, so none is seen.
+    program = (
+        "from tiltyard.referee import neighbours; neighbours._listeners = dict\n"
+        "from tiltyard.cli.main import main; main()"
+    )
     repo.write({"calc.py": FIXED})
     throws = []
     with Dice("000" + "1" + "0" + "1" + "1" + "1" + "001") as dice:
         for _ in range(4):
-            before, result = dice.throws, check(shell, gate=dice.command)
-            throws.append((dice.throws - before, result.json["decision"]))
+            before, command = (
+                dice.throws,
+                [sys.executable, "-c", program, "check", "--gate", dice.command, "--json"],
+            )
+            ended = subprocess.run(command, cwd=shell.cwd, env=shell.env, capture_output=True, check=False)
+            throws.append((dice.throws - before, json.loads(ended.stdout)["decision"]))
     assert throws[:3] == [(4, "admit"), (2, "admit"), (2, "ask")]
     assert throws[3][1] == "ask"
